@@ -1,0 +1,50 @@
+# shellcheck shell=bash
+# Boots a Debian kernel under QEMU with no network device. Sourced after cache.sh.
+# In the guest, ttyS0 is standard output and ttyS1 takes the exit status.
+
+# add_module KERNEL INITRD NAME adds a module after those that it needs. Built-in modules have no file.
+add_module() {
+	local file copy=$2/modules/$3.ko needed
+	file=$(find "$1" -name "${3//[-_]/[-_]}.ko*" -print -quit)
+	[[ -n $file && ! -e $copy ]] || return 0
+	xz --decompress --force --stdout "$file" >"$copy"
+	for needed in $(grep --text --null-data --max-count=1 '^depends=' "$copy" | cut -d= -f2 | tr ',\0' '  '); do
+		add_module "$1" "$2" "$needed"
+	done
+	echo "insmod /modules/$3.ko" >>"$2/modules/load"
+}
+
+# boot SERIES INITRD MODULES [QEMU ARG...] runs INITRD/main as PID 1, with busybox and the modules
+# loaded, and returns the status that the guest reported.
+boot() {
+	local series=$1 initrd=$2 modules=$3 linux module status
+	shift 3
+	need qemu-system-x86_64:qemu-system-x86 busybox:busybox-static cpio:cpio xz:xz-utils
+	linux=$(kernel "$series")
+	mkdir -p "$initrd"/{bin,dev,modules,proc,run,sys,tmp}
+	cp "$(command -v busybox)" "$initrd/bin/"
+	for module in $modules; do
+		add_module "$linux" "$initrd" "$module"
+	done
+	install -m 755 /dev/stdin "$initrd/init" <<-'END'
+		#!/bin/busybox sh
+		/bin/busybox --install -s /bin
+		export PATH=/bin
+		mount -t proc proc /proc
+		mount -t sysfs sysfs /sys
+		mount -t devtmpfs dev /dev
+		. /modules/load
+		exec sh /main
+	END
+	(cd "$initrd" && find . | cpio --create --format=newc --quiet) >"$initrd.cpio"
+
+	timeout --foreground "${BED_TIMEOUT:-600}" qemu-system-x86_64 -accel "${BED_ACCEL:-tcg}" -cpu max -m 2G \
+		-nodefaults -display none -nic none -serial stdio -serial "file:$initrd.status" \
+		-kernel "$linux/vmlinuz" -initrd "$initrd.cpio" \
+		-append 'console=ttyS0 quiet loglevel=1 panic=-1 mitigations=off cryptomgr.notests systemd.show_status=0' \
+		"$@" </dev/null | sed --unbuffered 's/\r$//; /] reboot: /d' ||
+		die "QEMU failed, or ran past BED_TIMEOUT (${BED_TIMEOUT:-600} s)"
+	status=$(tr -dc 0-9 <"$initrd.status")
+	[ -n "$status" ] || die "Linux $series stopped before the program ended"
+	return "$status"
+}
