@@ -1,0 +1,100 @@
+package policy
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+)
+
+// role is what a rule does: one of the lists, or naming the proxy.
+type role uint8
+
+const (
+	allows  = role(AllowList)
+	denies  = role(DenyList)
+	exempts = role(ExemptList)
+	proxies = role(len(Lists))
+)
+
+// entry is a rule as it applies to a name, or to an address.
+type entry struct {
+	rule   *Rule
+	role   role
+	byName bool
+}
+
+func (e entry) opensExactly() bool { return e.role != denies && !e.rule.Pattern.IsWildcard() }
+
+// index finds the rules for a host in time that does not grow with their number.
+type index struct {
+	names     map[string][]entry // by Pattern.Suffix
+	addresses map[netip.Prefix][]entry
+	lengths   []int // of the keys of addresses
+	sockets   map[string][]entry
+	exact     []string
+}
+
+func newIndex(size int) *index {
+	return &index{
+		names:     make(map[string][]entry, size),
+		addresses: map[netip.Prefix][]entry{},
+		sockets:   map[string][]entry{},
+	}
+}
+
+func (x *index) add(rule *Rule, as role) {
+	if rule.Kind == SocketRule {
+		x.sockets[rule.Path] = append(x.sockets[rule.Path], entry{rule: rule, role: as})
+		return
+	}
+	for _, prefix := range rule.prefixes() {
+		x.addAddress(prefix, entry{rule: rule, role: as})
+	}
+	if rule.Kind == NameRule && !isLocalhost(rule.Pattern.Base) {
+		x.addName(entry{rule: rule, role: as, byName: true})
+	}
+}
+
+func (x *index) addAddress(prefix netip.Prefix, e entry) {
+	if e.role == allows && IsPrivate(prefix) {
+		e.role = exempts
+	}
+	x.addresses[prefix] = append(x.addresses[prefix], e)
+	if !slices.Contains(x.lengths, prefix.Bits()) {
+		x.lengths = append(x.lengths, prefix.Bits())
+	}
+}
+
+func (x *index) addName(e entry) {
+	suffix := e.rule.Pattern.Suffix()
+	known := x.names[suffix]
+	if e.role != proxies && e.opensExactly() && !slices.ContainsFunc(known, entry.opensExactly) {
+		x.exact = append(x.exact, suffix)
+	}
+	x.names[suffix] = append(known, e)
+}
+
+// forName returns the entries that match a name, those with the longest suffix first.
+func (x *index) forName(name string) []entry {
+	var found []entry
+	for suffix, more := name, name != ""; more; {
+		for _, e := range x.names[suffix] {
+			if e.rule.Pattern.Matches(name) {
+				found = append(found, e)
+			}
+		}
+		more = suffix != ""
+		_, suffix, _ = strings.Cut(suffix, ".")
+	}
+	return found
+}
+
+func (x *index) forAddress(addr netip.Addr) []entry {
+	var found []entry
+	for _, bits := range x.lengths {
+		if prefix, err := addr.Prefix(bits); err == nil {
+			found = append(found, x.addresses[prefix]...)
+		}
+	}
+	return found
+}

@@ -1,0 +1,132 @@
+// Package policy holds egressd's rules and the one function that decides on them.
+//
+// It is pure: it has no kernel, network, clock or logger. A Policy never changes once it is
+// built, so any number of goroutines may use it.
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+)
+
+// Policy is a set of layers, merged and indexed.
+type Policy struct {
+	// Layer is the merged result. Mode and Strict are never nil, and Rules leaves out the
+	// presets' hosts.
+	Layer
+	// Ignored holds the sources of the settings that a managed-only layer shut out.
+	Ignored []Source
+
+	paused bool
+	index  *index
+}
+
+// DefaultSource is the source of a setting that no layer gave.
+var DefaultSource = Source{File: "default"}
+
+// New merges layers. Lists are joined; on other settings a later layer wins, and a managed
+// one wins over all. Temporary rules count until the caller builds a Policy without them.
+func New(layers ...Layer) (*Policy, error) {
+	p := &Policy{Layer: Layer{
+		Mode:   &Setting[Mode]{ModeLock, DefaultSource},
+		Strict: &Setting[bool]{true, DefaultSource},
+	}}
+	for _, layer := range layers {
+		if layer.Managed && layer.ManagedOnly != nil && layer.ManagedOnly.Value {
+			p.ManagedOnly = layer.ManagedOnly
+		}
+	}
+	for _, managed := range []bool{false, true} {
+		for _, layer := range layers {
+			if layer.Managed == managed {
+				p.merge(layer)
+			}
+		}
+	}
+	return p, p.buildIndex()
+}
+
+func (p *Policy) merge(layer Layer) {
+	if p.ManagedOnly != nil && !layer.Managed {
+		p.Ignored = append(p.Ignored, layer.widenings()...)
+		layer = Layer{Rules: [len(Lists)][]Rule{DenyList: layer.Rules[DenyList]}}
+	}
+	if layer.Mode != nil {
+		p.Mode = layer.Mode
+	}
+	if layer.Strict != nil {
+		p.Strict = layer.Strict
+	}
+	if layer.Proxy != nil {
+		p.Proxy = layer.Proxy
+	}
+	p.Presets = join(p.Presets, layer.Presets)
+	p.Listen = join(p.Listen, layer.Listen)
+	for _, list := range Lists {
+		p.Rules[list] = join(p.Rules[list], layer.Rules[list])
+	}
+}
+
+// join never writes to a layer's slice, and shares it where it is the only one: lists can be large.
+func join[T any](first, second []T) []T {
+	if len(first) == 0 {
+		return second
+	}
+	return append(slices.Clip(first), second...)
+}
+
+func (p *Policy) buildIndex() error {
+	p.index = newIndex(p.RuleCount())
+	var problems []error
+	add := func(list List, rules []Rule) {
+		for i := range rules {
+			if err := rules[i].Validate(list); err != nil {
+				problems = append(problems, fmt.Errorf("%s: %w", rules[i].Source, err))
+			}
+			p.index.add(&rules[i], role(list))
+		}
+	}
+	for _, list := range Lists {
+		add(list, p.Rules[list])
+	}
+	for _, name := range p.Presets {
+		preset, err := FindPreset(name.Value)
+		if err != nil {
+			problems = append(problems, fmt.Errorf("%s: %w", name.Source, err))
+		}
+		add(AllowList, preset.Rules())
+	}
+	if p.Proxy != nil {
+		p.index.add(p.Proxy, proxies)
+	}
+	return errors.Join(problems...)
+}
+
+// RuleCount is the number of rules in the three lists.
+func (p *Policy) RuleCount() int {
+	return len(p.Rules[AllowList]) + len(p.Rules[DenyList]) + len(p.Rules[ExemptList])
+}
+
+// WithPause returns the same policy, paused or not. A pause suspends everything but the floor.
+func (p *Policy) WithPause(paused bool) *Policy {
+	changed := *p
+	changed.paused = paused
+	return &changed
+}
+
+// Paused reports whether the policy is paused.
+func (p *Policy) Paused() bool { return p.paused }
+
+// ExactNames returns the names that a rule opens without a wildcard, the proxy's first.
+func (p *Policy) ExactNames() []string {
+	if p.Proxy != nil && p.Proxy.Kind == NameRule && p.Proxy.prefixes() == nil {
+		return append([]string{p.Proxy.Pattern.Base}, p.index.exact...)
+	}
+	return p.index.exact
+}
+
+// ListsExactly reports whether a rule opens name without a wildcard.
+func (p *Policy) ListsExactly(name string) bool {
+	return slices.ContainsFunc(p.index.names[name], entry.opensExactly)
+}
