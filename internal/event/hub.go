@@ -1,0 +1,162 @@
+package event
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/egressd/egressd/policy"
+)
+
+const (
+	// foldInterval is the longest that a repeat waits to be delivered.
+	foldInterval = time.Second
+	// maxFolds is how many distinct events are remembered. Past it, folding starts afresh.
+	maxFolds = 1024
+)
+
+// Hub delivers events to subscribers. Each one receives, as counts or as losses, exactly what
+// was published for it between its Subscribe and its Close.
+type Hub struct {
+	mu          sync.Mutex
+	subscribers []*Subscription
+	folds       []fold
+	foldIndex   map[Event]int // by foldKey
+	timer       *time.Timer   // nil while there is nothing to fold, so an idle hub never wakes
+	counts      map[Class]uint64
+	lost        uint64
+	closed      bool
+}
+
+// fold is an event that was delivered lately, with its repeats since then.
+type fold struct {
+	latest  Event
+	repeats uint64
+}
+
+// foldKey leaves out the process id, because a retry loop starts a new process each time.
+func foldKey(e Event) Event {
+	e.Time, e.PID, e.Count = time.Time{}, 0, 0
+	return e
+}
+
+// NewHub returns a hub with no subscribers.
+func NewHub() *Hub {
+	return &Hub{foldIndex: map[Event]int{}, counts: map[Class]uint64{}}
+}
+
+// Publish counts an event and hands it on, without waiting for any reader. The first of its
+// kind goes at once; its repeats follow as one event, with the time and process of the latest.
+// An unset Time means now.
+func (h *Hub) Publish(e Event) {
+	if e.Lost > 0 {
+		h.Lose(e.Lost)
+		return
+	}
+	if e.Count = e.Times(); e.Time.IsZero() {
+		e.Time = time.Now()
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.counts[Class{e.Verdict, e.Reason, e.Proto}] += e.Count
+	if !slices.ContainsFunc(h.subscribers, func(s *Subscription) bool { return s.wants(e.Verdict) }) {
+		return
+	}
+	if i, isRepeat := h.foldIndex[foldKey(e)]; isRepeat {
+		h.folds[i] = fold{e, h.folds[i].repeats + e.Count}
+		return
+	}
+	if len(h.folds) == maxFolds {
+		h.endFolds()
+	}
+	h.deliver(e)
+	h.startFold(e)
+}
+
+// Lose reports n events that never reached the hub.
+func (h *Hub) Lose(n uint64) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.lost += n
+	for _, s := range h.subscribers {
+		s.lose(n)
+	}
+}
+
+// Subscribe follows what is refused, asked or audited from now on; with all, what is allowed too.
+func (h *Hub) Subscribe(all bool) *Subscription {
+	s := &Subscription{hub: h, all: all, wake: make(chan struct{}, 1)}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.closed {
+		s.end()
+		return s
+	}
+	h.endFolds() // the repeats so far are not the newcomer's, and it is owed each first event at once
+	h.subscribers = append(h.subscribers, s)
+	return s
+}
+
+func (h *Hub) unsubscribe(s *Subscription) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.endFolds()
+	h.subscribers = slices.DeleteFunc(h.subscribers, func(other *Subscription) bool { return other == s })
+	s.end()
+}
+
+// Close delivers the folded repeats and ends every subscription.
+func (h *Hub) Close() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.endFolds()
+	for _, s := range h.subscribers {
+		s.end()
+	}
+	if h.timer != nil {
+		h.timer.Stop()
+	}
+	h.subscribers, h.closed = nil, true
+}
+
+func (h *Hub) deliver(e Event) {
+	for _, s := range h.subscribers {
+		if s.wants(e.Verdict) {
+			s.push(e)
+		}
+	}
+}
+
+func (s *Subscription) wants(v policy.Verdict) bool { return s.all || v != policy.Allow }
+
+func (h *Hub) startFold(e Event) {
+	h.foldIndex[foldKey(e)] = len(h.folds)
+	h.folds = append(h.folds, fold{latest: e})
+	if h.timer == nil {
+		h.timer = time.AfterFunc(foldInterval, h.tick)
+	}
+}
+
+// endFolds delivers all repeats, forgets every fold, and returns the events that had repeats.
+func (h *Hub) endFolds() (repeated []Event) {
+	for _, f := range h.folds {
+		if f.repeats > 0 {
+			f.latest.Count = f.repeats
+			h.deliver(f.latest)
+			repeated = append(repeated, f.latest)
+		}
+	}
+	clear(h.foldIndex)
+	h.folds = h.folds[:0]
+	return repeated
+}
+
+// tick keeps folding only what is still repeating, so the next of anything else comes at once.
+func (h *Hub) tick() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.timer = nil
+	for _, e := range h.endFolds() {
+		h.startFold(e)
+	}
+}

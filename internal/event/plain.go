@@ -1,0 +1,104 @@
+package event
+
+import (
+	"fmt"
+	"net"
+	"strconv"
+	"strings"
+
+	"github.com/egressd/egressd/internal/printable"
+	"github.com/egressd/egressd/policy"
+)
+
+// plainLine has columns of a fixed width, as a tail cannot look ahead.
+func plainLine(e Event, remedy string, p palette) string {
+	if e.Lost > 0 {
+		return p.paint(yellow, lostText(e.Lost))
+	}
+	program := printable.String(e.Comm)
+	if e.PID != 0 {
+		program += fmt.Sprintf("[%d]", e.PID)
+	}
+	if e.Count > 1 {
+		program += fmt.Sprintf(" x%d", e.Count)
+	}
+	return strings.TrimSpace(fmt.Sprintf("%s  %s  %-11s  %-5s  %s  %-20s  %s",
+		p.paint(faint, e.Time.Local().Format("Jan 02 15:04:05")),
+		p.paint(verdictColours[e.Verdict], fmt.Sprintf("%-5s", e.Verdict)), e.Reason, e.Proto,
+		p.paint(bold, fmt.Sprintf("%-38s", e.Destination())), program, p.paint(faint, advice(e, remedy))))
+}
+
+func lostText(n uint64) string {
+	return "lost " + Plural(n, "event") + " that came faster than they could be read"
+}
+
+// Plural counts things: "1 event", "2 events".
+func Plural(n uint64, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return strconv.FormatUint(n, 10) + " " + noun
+}
+
+// Destination is the event's host, port and address, escaped for people to read.
+func (e Event) Destination() string {
+	host, port := printable.String(e.Host), strconv.Itoa(int(e.Port))
+	if strings.Contains(host, " ") {
+		host = strconv.Quote(e.Host) // or it could pose as the columns that follow
+	}
+	var addr string
+	if e.Addr.IsValid() {
+		addr = e.Addr.WithZone("").String()
+	}
+	if e.Reason == policy.ReasonInbound {
+		return "port " + port + " from " + addr
+	}
+	if host == "" || host == addr {
+		host, addr = addr, ""
+	}
+	if host == "" {
+		return "-"
+	}
+	if e.Proto.Transport() != policy.Other {
+		host = net.JoinHostPort(host, port)
+	}
+	if addr != "" {
+		host += " (" + addr + ")"
+	}
+	return host
+}
+
+// advice is the remedy, with what else the reader should know as a shell comment.
+func advice(e Event, remedy string) string {
+	note := Note(e)
+	if note == "" {
+		return remedy
+	}
+	return strings.TrimSpace(remedy + "  # " + printable.String(note))
+}
+
+// Note says what a person should know about an event besides its remedy, or "". It is not escaped.
+func Note(e Event) string {
+	switch {
+	case e.Rule != "" && (e.Verdict == policy.Allow || e.Reason == policy.ReasonDeny):
+		if isPasteable(e.Rule) && Remedy(e) != "" {
+			return e.Source
+		}
+		return strings.TrimSuffix(e.Rule+" from "+e.Source, " from ")
+	case e.Verdict == policy.Allow || e.Reason == policy.ReasonFloor || e.Reason == policy.ReasonInbound:
+		return ""
+	case e.Reason == policy.ReasonName && e.Host == "":
+		return "no name could be read; a tcp:// rule skips the name check"
+	case e.IsQUIC() && e.Reason == policy.ReasonProtocol:
+		return "likely QUIC, which falls back to TCP with no rule"
+	case e.Target().Host == moduleStore:
+		return "some large Go modules come from here, but it takes uploads from any account"
+	}
+	return ""
+}
+
+// moduleStore is in no preset, though builds need it now and then.
+const moduleStore = "storage.googleapis.com"
+
+// IsQUIC reports whether the event looks like an attempt at HTTP/3.
+func (e Event) IsQUIC() bool { return e.Proto == policy.UDP && e.Port == policy.HTTPSPort }

@@ -1,0 +1,117 @@
+package event
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+
+	"github.com/egressd/egressd/internal/printable"
+	"github.com/egressd/egressd/policy"
+)
+
+// managedFile is the administrator's policy, which no command edits.
+const managedFile = "/etc/egressd/managed.toml"
+
+// Remedy returns the command that would allow what e refused or audited, safe to paste into a
+// shell. It is "" for the floor and for whatever else no command can allow. An inbound
+// connection has a setting and no command, so its remedy is a shell comment.
+func Remedy(e Event) string { return remedy(e, "") }
+
+func remedy(e Event, flags string) string {
+	switch {
+	case e.Lost > 0 || e.Verdict == policy.Allow:
+		return ""
+	case e.Reason == policy.ReasonInbound && e.Port != 0:
+		return fmt.Sprintf("# add %d to listen = [...] in the policy, then: sudo egressd reload%s", e.Port, flags)
+	case e.Reason == policy.ReasonDeny:
+		fromFlag := strings.HasPrefix(e.Source, "--")
+		if fromFlag || strings.HasPrefix(e.Source, managedFile) || !isPasteable(e.Rule) {
+			return ""
+		}
+		return command("forget"+flags, e.Rule)
+	}
+	if list, rule, found := Fix(e); found {
+		return command(list.String()+flags, rule.String())
+	}
+	return ""
+}
+
+// Target is what the event's traffic was aimed at, in folded form. Where Host is not a name
+// that a rule could hold, it is left as it is.
+func (e Event) Target() policy.Target {
+	target := policy.Target{Proto: e.Proto, Host: e.Host, Addr: policy.FoldAddr(e.Addr), Port: e.Port}
+	if name, addr, err := policy.ParseHost(e.Host); err == nil && e.Proto != policy.Unix {
+		if target.Host = name; addr.IsValid() {
+			target.Addr = policy.FoldAddr(addr)
+		}
+	}
+	return target
+}
+
+// Fix returns the narrowest ordinary rule that would let e's traffic through, and the list that
+// it belongs in. It reports false where adding a rule would not help.
+func Fix(e Event) (policy.List, policy.Rule, bool) {
+	target, list := e.Target(), policy.AllowList
+	switch e.Reason {
+	case policy.ReasonPrivate, policy.ReasonUnixSocket:
+		list = policy.ExemptList
+	case policy.ReasonUnlisted, policy.ReasonPort, policy.ReasonProtocol:
+	case policy.ReasonName:
+		if e.Host == "" {
+			return list, policy.Rule{}, false
+		}
+	default:
+		return list, policy.Rule{}, false
+	}
+	hasPort := target.Proto.Transport() != policy.Other
+	if hasPort && target.Host == "" && isLocalhost(target.Addr) {
+		target.Host = "localhost" // covers both families, between which clients choose freely
+	}
+	rule, found := target.Rule()
+	if !found || hasPort && target.Port == 0 {
+		return list, rule, false
+	}
+	if hasPort {
+		narrow(&rule, list, target)
+	}
+	return list, rule, rule.Validate(list) == nil && isPasteable(rule.String())
+}
+
+func isLocalhost(addr netip.Addr) bool {
+	return addr == netip.IPv6Loopback() || addr == netip.AddrFrom4([4]byte{127, 0, 0, 1})
+}
+
+// narrow spells out the port or the scheme where a bare name would say something else.
+func narrow(rule *policy.Rule, list policy.List, target policy.Target) {
+	swapped := target.Proto == policy.TLS && target.Port == policy.HTTPPort ||
+		target.Proto == policy.HTTP && target.Port == policy.HTTPSPort
+	if swapped && rule.Kind == policy.NameRule {
+		rule.Scheme = target.Proto
+	}
+	if swapped || list == policy.ExemptList { // a bare exemption covers every port
+		rule.Ports = policy.PortRange{First: target.Port, Last: target.Port}
+	}
+}
+
+// isPasteable reports whether single quotes keep text literal in every common shell. Fish reads
+// backslashes inside them.
+func isPasteable(text string) bool {
+	return text != "" && text == strings.TrimSpace(text) && text == printable.String(text) &&
+		!strings.ContainsAny(text, `'\`)
+}
+
+func command(verb, rule string) string {
+	if strings.HasPrefix(rule, "-") {
+		verb += " --"
+	}
+	return "sudo egressd " + verb + " " + shellWord(rule)
+}
+
+// shellWord quotes pasteable text, if it needs it.
+func shellWord(text string) string {
+	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.:/@+"
+	if strings.Trim(text, plain) == "" {
+		return text
+	}
+	return "'" + text + "'"
+}
