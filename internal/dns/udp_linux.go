@@ -1,0 +1,124 @@
+package dns
+
+import (
+	"context"
+	"encoding/binary"
+	"net"
+	"net/netip"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+const batchSize = 32
+
+// mmsghdr is the kernel's struct mmsghdr. The batches of x/net/ipv4 are not
+// used because they allocate an address for every datagram.
+type mmsghdr struct {
+	unix.Msghdr
+	length uint32
+}
+
+// batch is the buffers of one recvmmsg and the sendmmsg that answers it.
+type batch struct {
+	in, out       [batchSize]mmsghdr
+	inVec, outVec [batchSize]unix.Iovec
+	peers         [batchSize][unix.SizeofSockaddrInet6]byte
+	queries       [batchSize][maxQuery]byte
+	replies       [batchSize][maxDatagram]byte
+
+	received, queued, sent int
+}
+
+// ServeUDP answers the queries that reach conn, until it or the filter is
+// closed. Cached and refused queries are answered on the calling goroutine.
+func (f *Filter) ServeUDP(conn *net.UDPConn) {
+	raw, err := conn.SyscallConn()
+	if err != nil || !f.enter() {
+		return
+	}
+	defer f.busy.Done()
+	defer context.AfterFunc(f.ctx, func() { _ = conn.SetDeadline(time.Unix(1, 0)) })()
+
+	r := &request{send: func(r *request, p *reply) {
+		// A client that has gone needs no reply, and one that missed it asks again.
+		_, _ = conn.WriteToUDPAddrPort(p.render(nil, r, f.timing.now()), r.client)
+	}}
+	b := newBatch()
+	receive, send := b.receive, b.send
+	for raw.Read(receive) == nil {
+		f.answerBatch(b, r)
+		if b.queued > 0 && raw.Write(send) != nil {
+			return
+		}
+	}
+}
+
+func (f *Filter) answerBatch(b *batch, r *request) {
+	now := f.timing.now()
+	b.queued, b.sent = 0, 0
+	for i := range b.received {
+		packet := b.queries[i][:b.in[i].length]
+		if !isQuery(packet) {
+			continue
+		}
+		r.client = peerAddress(b.peers[i][:])
+		if p := f.handle(r, packet, now); p != nil {
+			out := &b.out[b.queued]
+			out.Name, out.Namelen = b.in[i].Name, b.in[i].Namelen
+			out.Iov.SetLen(len(p.render(b.replies[b.queued][:0], r, now)))
+			b.queued++
+		}
+	}
+}
+
+func newBatch() *batch {
+	b := new(batch)
+	for i := range batchSize {
+		b.inVec[i].Base, b.outVec[i].Base = &b.queries[i][0], &b.replies[i][0]
+		b.inVec[i].SetLen(maxQuery)
+		// The kernel shortens Namelen to the size of the socket's addresses.
+		b.in[i].Msghdr = unix.Msghdr{Name: &b.peers[i][0], Namelen: unix.SizeofSockaddrInet6, Iov: &b.inVec[i], Iovlen: 1}
+		b.out[i].Msghdr = unix.Msghdr{Iov: &b.outVec[i], Iovlen: 1}
+	}
+	return b
+}
+
+// receive reports false when there is nothing to read yet.
+func (b *batch) receive(fd uintptr) bool {
+	var errno unix.Errno
+	b.received, errno = transfer(unix.SYS_RECVMMSG, fd, b.in[:])
+	return errno != unix.EAGAIN
+}
+
+// send reports false when there is no room yet. It skips a reply that the
+// kernel refuses.
+func (b *batch) send(fd uintptr) bool {
+	for b.sent < b.queued {
+		n, errno := transfer(unix.SYS_SENDMMSG, fd, b.out[b.sent:b.queued])
+		if errno == unix.EAGAIN {
+			return false
+		}
+		b.sent += max(n, 1)
+	}
+	return true
+}
+
+// transfer never sleeps, so the scheduler need not be told of it.
+func transfer(call, fd uintptr, messages []mmsghdr) (int, unix.Errno) {
+	n, _, errno := unix.RawSyscall6(call, fd, uintptr(unsafe.Pointer(&messages[0])), uintptr(len(messages)), unix.MSG_DONTWAIT, 0, 0)
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(n), 0
+}
+
+// peerAddress reads a struct sockaddr_in or sockaddr_in6.
+func peerAddress(raw []byte) netip.AddrPort {
+	addr := netip.AddrFrom4([4]byte(raw[4:]))
+	if binary.NativeEndian.Uint16(raw) == unix.AF_INET6 {
+		addr = netip.AddrFrom16([16]byte(raw[8:])).Unmap()
+	}
+	return netip.AddrPortFrom(addr, wire.Uint16(raw[2:]))
+}

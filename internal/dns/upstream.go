@@ -1,0 +1,86 @@
+package dns
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// A server that another has overtaken is still asked first, since it may
+	// know names that the others do not. But for suspectFor, or until it
+	// answers, it has only a tenth of the usual time to itself.
+	suspectFor     = 30 * time.Second
+	suspectDivisor = 10
+	// maxAttempts bounds the sockets of one lookup.
+	maxAttempts = 4
+)
+
+var errNoAnswer = errors.New("no upstream server answered")
+
+// server is one nameserver of resolv.conf.
+type server struct {
+	address      string
+	suspectUntil atomic.Int64 // on the boot clock
+}
+
+type attempt struct {
+	server *server
+	answer *answer
+	err    error
+}
+
+// ask puts l to each server in turn, without giving up on the earlier ones, and
+// returns the first answer. Silent servers are asked again; failed ones are not.
+func (f *Filter) ask(ctx context.Context, l *lookup, limit time.Duration) (*answer, error) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	turns := slices.Clone(l.system.servers)
+	results := make(chan attempt, maxAttempts)
+	next := time.NewTimer(limit)
+	defer next.Stop()
+
+	for started := 0; len(turns) > 0 && ctx.Err() == nil; {
+		if s := turns[0]; started < maxAttempts {
+			started++
+			turns = append(turns[1:], s)
+			next.Reset(f.headStart(s, started < len(l.system.servers)))
+			f.busy.Go(func() {
+				a, err := f.exchange(ctx, s.address, l.name, l.query.Type)
+				results <- attempt{s, a, err}
+			})
+		}
+		select {
+		case <-ctx.Done():
+		case <-next.C:
+		case result := <-results:
+			if result.err == nil {
+				f.noteWinner(l.system.servers, turns, result.server)
+				return result.answer, nil
+			}
+			turns = slices.DeleteFunc(turns, func(s *server) bool { return s == result.server })
+		}
+	}
+	return nil, errNoAnswer
+}
+
+func (f *Filter) headStart(s *server, othersUnasked bool) time.Duration {
+	if othersUnasked && s.isSuspect(f.timing.now()) {
+		return f.timing.stagger / suspectDivisor
+	}
+	return f.timing.stagger
+}
+
+func (s *server) isSuspect(now time.Duration) bool { return int64(now) < s.suspectUntil.Load() }
+
+// noteWinner suspects the servers before winner that are still silent.
+func (f *Filter) noteWinner(servers, silent []*server, winner *server) {
+	winner.suspectUntil.Store(0)
+	for _, s := range servers[:slices.Index(servers, winner)] {
+		if now := f.timing.now(); slices.Contains(silent, s) && !s.isSuspect(now) {
+			s.suspectUntil.Store(int64(now + suspectFor))
+		}
+	}
+}
