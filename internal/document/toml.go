@@ -1,0 +1,116 @@
+package document
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/pelletier/go-toml/v2/unstable"
+)
+
+// ParseTOML reads a TOML document. Its error is a *SyntaxError.
+func ParseTOML(text string) (*Node, error) {
+	b := tomlBuilder{lines: indexLines(text), members: map[memberKey]*Node{}, headed: map[*Node]bool{}}
+	var parser unstable.Parser
+	parser.Reset([]byte(text))
+	root := &Node{Kind: Table, Line: 1}
+	for table := root; b.err == nil && parser.NextExpression(); {
+		if expression := parser.Expression(); expression.Kind == unstable.KeyValue {
+			b.assign(table, expression)
+		} else {
+			table = b.open(root, expression)
+		}
+	}
+	if fault, ok := errors.AsType[*unstable.ParserError](parser.Error()); ok {
+		return nil, &SyntaxError{b.lines.lineOf(int(parser.Range(fault.Highlight).Offset)), "not valid TOML: " + fault.Message}
+	}
+	if err := errors.Join(parser.Error(), b.err); err != nil {
+		return nil, err
+	}
+	return root, nil
+}
+
+type memberKey struct {
+	table *Node
+	key   string
+}
+
+// tomlBuilder joins the parser's expressions into a tree, which the library does only by
+// dropping their positions.
+type tomlBuilder struct {
+	lines   lineIndex
+	members map[memberKey]*Node
+	headed  map[*Node]bool // tables that a [header] has opened
+	err     error
+}
+
+var tomlKinds = map[unstable.Kind]Kind{
+	unstable.String: String, unstable.Bool: Bool, unstable.Integer: Number, unstable.Float: Number,
+	unstable.LocalDate: Other, unstable.LocalTime: Other, unstable.LocalDateTime: Other, unstable.DateTime: Other,
+	unstable.Array: Array, unstable.InlineTable: Table,
+}
+
+// descend follows a dotted key, making tables on the way.
+func (b *tomlBuilder) descend(node *Node, keys unstable.Iterator) (last *Node, line int, isNew bool) {
+	for keys.Next() {
+		line = b.lines.lineOf(int(keys.Node().Raw.Offset))
+		if items := node.Items(); b.headed[node] && len(items) > 0 {
+			node = items[len(items)-1]
+		}
+		if node.Kind != Table {
+			b.setTwice(node, line)
+		}
+		key := memberKey{node, string(keys.Node().Data)}
+		if isNew = b.members[key] == nil; isNew {
+			b.members[key] = &Node{Kind: Table, Key: key.key, Line: line}
+			node.Children = append(node.Children, b.members[key])
+		}
+		node = b.members[key]
+	}
+	return node, line, isNew
+}
+
+func (b *tomlBuilder) setTwice(node *Node, line int) {
+	if b.err == nil {
+		b.err = &SyntaxError{line, fmt.Sprintf("not valid TOML: %.80q is already set on line %d; join the two", node.Key, node.Line)}
+	}
+}
+
+func (b *tomlBuilder) open(root *Node, header *unstable.Node) *Node {
+	node, line, isNew := b.descend(root, header.Key())
+	wasHeaded := b.headed[node]
+	b.headed[node] = true
+	switch {
+	case header.Kind == unstable.ArrayTable && (isNew || wasHeaded && node.Kind == Array):
+		item := &Node{Kind: Table, Line: line}
+		node.Kind, node.Children = Array, append(node.Children, item)
+		return item
+	case header.Kind == unstable.ArrayTable || wasHeaded || node.Kind != Table:
+		b.setTwice(node, line)
+	}
+	return node
+}
+
+func (b *tomlBuilder) assign(table *Node, pair *unstable.Node) {
+	node, line, isNew := b.descend(table, pair.Key())
+	if !isNew {
+		b.setTwice(node, line)
+	}
+	b.fill(node, pair.Value())
+	node.End = int(pair.Raw.Offset + pair.Raw.Length)
+}
+
+func (b *tomlBuilder) fill(node *Node, value *unstable.Node) {
+	node.Kind, node.Text = tomlKinds[value.Kind], string(value.Data)
+	node.Start, node.End = int(value.Raw.Offset), int(value.Raw.Offset+value.Raw.Length)
+	for children := value.Children(); children.Next(); {
+		child := children.Node()
+		if child.Kind == unstable.KeyValue {
+			b.assign(node, child)
+			continue
+		}
+		// The parser gives no position for a nested array.
+		item := &Node{Line: max(node.Line, b.lines.lineOf(int(child.Raw.Offset)))}
+		b.fill(item, child)
+		node.Children = append(node.Children, item)
+	}
+}

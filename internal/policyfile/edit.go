@@ -1,0 +1,130 @@
+package policyfile
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"unicode/utf8"
+
+	"github.com/egressd/egressd/internal/formats"
+	"github.com/egressd/egressd/policy"
+)
+
+// Change is an edit to a policy file. Nil fields change nothing.
+type Change struct {
+	Add    *policy.Rule
+	To     policy.List
+	Forget *policy.Rule // from every list, before Add
+	Mode   *policy.Mode
+	Strict *bool
+}
+
+// Edit changes a policy file, or creates it, and reports whether it had to. It keeps comments,
+// order, line endings, mode and owner, and follows a symbolic link. Readers see the old file or
+// the new one, editors take turns, and a result that would not load is refused.
+func Edit(path string, c Change) (changed bool, err error) {
+	target, err := locate(path)
+	if err != nil {
+		return false, err
+	}
+	unlock, err := lock(target)
+	if err != nil {
+		return false, err
+	}
+	defer unlock()
+	before, info, err := readExisting(target)
+	if err != nil {
+		return false, err
+	}
+	after, err := c.apply(path, before)
+	if err != nil || bytes.Equal(before, after) {
+		return false, err
+	}
+	if err := formats.Read(parseOwn(path, after)).Err(); err != nil {
+		return false, fmt.Errorf("%s is unchanged, since it would not load:\n%w", path, err)
+	}
+	if err := replace(target, after, info); err != nil {
+		return false, fmt.Errorf("%s is unchanged: %w", path, err)
+	}
+	return true, nil
+}
+
+// locate returns the file that path leads to, and makes the folder of an absent one.
+func locate(path string) (string, error) {
+	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
+		return path, os.MkdirAll(filepath.Dir(path), 0o755) //nolint:gosec // any user may run explain
+	}
+	target, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return "", fmt.Errorf("%s does not lead to a file that can be edited: %w", path, err)
+	}
+	return target, nil
+}
+
+// readExisting returns no data and no info for an absent file.
+func readExisting(path string) ([]byte, fs.FileInfo, error) {
+	info, err := os.Lstat(path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, nil, nil
+	case err != nil:
+		return nil, nil, err
+	case !info.Mode().IsRegular():
+		return nil, nil, fmt.Errorf("%s is not a regular file, so it cannot be edited", path)
+	}
+	data, err := formats.ReadFile(path)
+	return data, info, err
+}
+
+// parseOwn parses egressd's own format, in which only the managed file may lock the others.
+func parseOwn(path string, data []byte) *formats.File {
+	file := formats.Parse(path, data, formats.Native)
+	if path != ManagedPath {
+		file.Scope = formats.Project
+	}
+	return file
+}
+
+func (c Change) apply(path string, data []byte) ([]byte, error) {
+	file := formats.Parse(path, data, nil)
+	switch {
+	case len(data) == 0:
+	case file.Fault != nil:
+		return nil, errors.New(file.Fault.String())
+	case file.Format != formats.Native:
+		return nil, fmt.Errorf("%s is in the format %s, which egressd does not edit; edit it by hand, or convert it with `egressd import`",
+			path, file.Format.Name())
+	case !utf8.Valid(data):
+		return nil, fmt.Errorf("%s is not in UTF-8, so an edit would change its comments; save it as UTF-8", path)
+	}
+	mark := data[:len(data)-len(file.Text)] // the byte order mark, if there is one
+	d := &draft{text: file.Text, root: file.Root}
+	if c.Forget != nil {
+		d.forget(*c.Forget)
+	}
+	if c.Mode != nil {
+		d.set("mode", quote(c.Mode.String()))
+	}
+	if c.Strict != nil {
+		d.set("strict", strconv.FormatBool(*c.Strict))
+	}
+	if c.Add != nil {
+		if err := checkWritable(*c.Add, c.To); err != nil {
+			return nil, err
+		}
+		d.add(c.To, *c.Add)
+	}
+	return append(bytes.Clone(mark), d.text...), d.err
+}
+
+// checkWritable refuses a rule that would be read back as another one, or not at all.
+func checkWritable(rule policy.Rule, list policy.List) error {
+	if text := rule.String(); !utf8.ValidString(text) || !spells(text, text) {
+		return fmt.Errorf("%q cannot be written in a policy file", text)
+	}
+	return rule.Validate(list)
+}
