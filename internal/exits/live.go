@@ -1,0 +1,125 @@
+package exits
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/egressd/egressd/cgroup"
+)
+
+const sshMaster = "ssh master"
+
+// services maps a process's comm, which the kernel cuts at 15 bytes, to what it
+// is. systemd is not here: it also holds the sockets of every service that it
+// starts on demand, and most of those are harmless.
+var services = map[string]string{
+	"tmux: server":    "tmux",
+	"tmux":            "tmux",
+	"screen":          "screen",
+	"ssh":             sshMaster,
+	"dbus-daemon":     "bus",
+	"dbus-broker":     "bus",
+	"dockerd":         "Docker",
+	"com.docker.back": "Docker",
+	"containerd":      "containerd",
+	"podman":          "Podman",
+	"buildkitd":       "BuildKit",
+}
+
+// sshDraft ends the name that an ssh master binds. It then links the socket to
+// its ControlPath, and the kernel goes on reporting the first name.
+var sshDraft = regexp.MustCompile(`\.[0-9A-Za-z]{16}$`)
+
+// owner is a service that listens on one socket.
+type owner struct {
+	service string
+	path    string
+	group   cgroup.Group
+}
+
+func (f *Finder) findLive(guard cgroup.Group) ([]Socket, error) {
+	names, err := listeners()
+	if err != nil {
+		return nil, fmt.Errorf("listing Unix sockets needs the kernel's unix_diag (modprobe unix_diag): %w", err)
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if err := f.learn(names); err != nil {
+		return nil, fmt.Errorf("finding who listens on Unix sockets: %w", err)
+	}
+	var live []Socket
+	for _, o := range f.owners {
+		if o.service != "" && !guard.Contains(o.group) {
+			live = append(live, Socket{Path: o.path, Service: o.service, Present: true})
+		}
+	}
+	return live, nil
+}
+
+// learn brings f.owners into line with the sockets that listen now.
+func (f *Finder) learn(names map[uint32]string) error {
+	owners := make(map[uint32]owner, len(names))
+	fresh := map[uint32]string{}
+	for inode, name := range names {
+		o, known := f.owners[inode]
+		owners[inode] = o
+		if !known {
+			fresh[inode] = name
+		}
+	}
+	if len(fresh) > 0 {
+		processes, err := os.ReadDir("/proc")
+		if err != nil {
+			return err
+		}
+		for _, process := range processes {
+			if pid, err := strconv.Atoi(process.Name()); err == nil {
+				claim(pid, fresh, owners)
+			}
+		}
+	}
+	f.owners = owners
+	return nil
+}
+
+// claim records pid as the owner of those of names that it holds, if it is one
+// of the services. A process that ends meanwhile holds none.
+func claim(pid int, names map[uint32]string, owners map[uint32]owner) {
+	proc := "/proc/" + strconv.Itoa(pid)
+	comm, _ := os.ReadFile(proc + "/comm")
+	service := services[strings.TrimSuffix(string(comm), "\n")]
+	if service == "" {
+		return
+	}
+	group, err := cgroup.Of(pid)
+	if err != nil {
+		return
+	}
+	descriptors, _ := os.ReadDir(proc + "/fd")
+	for _, fd := range descriptors {
+		target, _ := os.Readlink(proc + "/fd/" + fd.Name())
+		var inode uint32
+		if _, err := fmt.Sscanf(target, "socket:[%d]", &inode); err == nil && names[inode] != "" {
+			owners[inode] = owner{service: service, path: clientPath(proc, service, names[inode]), group: group}
+		}
+	}
+}
+
+// clientPath turns the name that a process bound into the one its clients use.
+func clientPath(proc, service, name string) string {
+	if strings.HasPrefix(name, "@") {
+		return name
+	}
+	if service == sshMaster {
+		name = sshDraft.ReplaceAllString(name, "")
+	}
+	if filepath.IsAbs(name) {
+		return name
+	}
+	dir, _ := os.Readlink(proc + "/cwd")
+	return filepath.Join("/", dir, name)
+}

@@ -1,0 +1,63 @@
+package sandbox
+
+import (
+	"encoding/gob"
+	"os"
+	"syscall"
+)
+
+// plan is the supervisor's first message to the init. The command's arguments
+// and environment travel in it as data, so the privileged init obeys neither.
+type plan struct {
+	Args, Env  []string
+	Dir        string
+	Account    account
+	Hidden     []string
+	Ignored    []syscall.Signal
+	Foreground bool // the command starts with the terminal
+}
+
+// order is each later message to the init.
+type order struct {
+	Foreground bool           // first, hand the command the terminal
+	Signal     syscall.Signal // for the command
+	WholeGroup bool           // and for the rest of its process group
+	Hide       []string
+}
+
+// report is a message from the init: the command stopped, ended or never started.
+type report struct {
+	Wait    syscall.WaitStatus
+	Failure string
+	Status  int // with Failure
+}
+
+// linkFD is where the init finds its end of the link.
+const linkFD = 3
+
+// link carries those messages. They are gobs because arguments and paths need
+// not be UTF-8.
+type link struct {
+	*gob.Encoder
+	*gob.Decoder
+}
+
+func newLink(socket *os.File) link {
+	return link{gob.NewEncoder(socket), gob.NewDecoder(socket)}
+}
+
+// receive delivers the messages from l, and closes the channel after the last.
+func receive[T any](l link) <-chan T {
+	messages := make(chan T)
+	go func() {
+		defer close(messages)
+		for {
+			var message T
+			if l.Decode(&message) != nil {
+				return
+			}
+			messages <- message
+		}
+	}()
+	return messages
+}

@@ -1,0 +1,141 @@
+package sandbox
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// mirror stands in for a directory that holds, or leads to, a hidden socket. It
+// is a tmpfs directory with each other entry bound into it. Nothing shows in it
+// until the init has looked at it, so no timing gets the command to the socket.
+type mirror struct {
+	hider      *hider
+	path       string
+	real, copy int // pinned directories
+	entries    map[string]entry
+}
+
+// entry is a name that the mirror shows.
+type entry struct {
+	identity
+	link  string  // if it is a symlink
+	inner *mirror // if it leads to a hidden socket
+}
+
+// newMirror takes over both descriptors.
+func (h *hider) newMirror(path string, real, copy int) (*mirror, error) {
+	m := &mirror{hider: h, path: path, real: real, copy: copy, entries: map[string]entry{}}
+	var st unix.Stat_t
+	err := unix.Fstat(real, &st)
+	if err == nil {
+		err = errors.Join(
+			unix.Chmod(pathOf(copy), st.Mode&^unix.S_IFMT),
+			unix.Chown(pathOf(copy), int(st.Uid), int(st.Gid)),
+		)
+		h.watcher.watch(pathOf(real), anyName)
+	}
+	return m, err
+}
+
+// sync makes the mirror show what the real directory holds now. An entry that
+// cannot be shown stays missing until the next time, which opens nothing.
+func (m *mirror) sync() {
+	wanted := m.list()
+	for name, shown := range m.entries {
+		if now := wanted[name]; now.identity != shown.identity || now.link != shown.link {
+			m.remove(name)
+		}
+	}
+	for name, e := range wanted {
+		if _, shown := m.entries[name]; !shown {
+			m.add(name, e)
+		}
+		if inner := m.entries[name].inner; inner != nil {
+			inner.sync()
+		}
+	}
+}
+
+// list returns the real directory's entries, less the hidden ones.
+func (m *mirror) list() map[string]entry {
+	names, _ := os.ReadDir(pathOf(m.real))
+	wanted := make(map[string]entry, len(names))
+	for _, name := range names {
+		id, err := identify(m.real, name.Name())
+		if err != nil || m.hider.hides(filepath.Join(m.path, name.Name()), id) {
+			continue
+		}
+		e := entry{identity: id}
+		if id.kind == unix.S_IFLNK {
+			e.link, _ = os.Readlink(pathOf(m.real) + "/" + name.Name())
+		}
+		wanted[name.Name()] = e
+	}
+	return wanted
+}
+
+// add shows an entry, unless the command has made its own of that name.
+func (m *mirror) add(name string, e entry) {
+	var err error
+	switch e.kind {
+	case unix.S_IFLNK:
+		err = unix.Symlinkat(e.link, m.copy, name)
+	case unix.S_IFDIR:
+		err = unix.Mkdirat(m.copy, name, 0)
+	default:
+		// Of the same kind, since that is what a directory listing reports.
+		err = unix.Mknodat(m.copy, name, e.kind, 0)
+	}
+	if err != nil {
+		return
+	}
+	if e.kind != unix.S_IFLNK {
+		e.inner, err = m.fill(name, e.identity)
+	}
+	m.entries[name] = e
+	if err != nil {
+		m.remove(name)
+	}
+}
+
+// fill puts the real file on its placeholder, or a mirror if it leads to a socket.
+func (m *mirror) fill(name string, listed identity) (*mirror, error) {
+	real, err := pin(m.real, name)
+	if err != nil {
+		return nil, err
+	}
+	placeholder, err := pin(m.copy, name)
+	if err != nil {
+		return nil, errors.Join(err, unix.Close(real))
+	}
+	path := filepath.Join(m.path, name)
+	found, _ := identify(real, "")
+	spot, _ := identify(placeholder, "")
+	switch {
+	case found != listed || spot.kind != listed.kind:
+		err = unix.ESTALE
+	case listed.kind == unix.S_IFDIR && m.hider.mirrored[path]:
+		return m.hider.newMirror(path, real, placeholder)
+	default:
+		err = bind(real, "", placeholder)
+	}
+	return nil, errors.Join(err, unix.Close(real), unix.Close(placeholder))
+}
+
+func (m *mirror) remove(name string) {
+	if inner := m.entries[name].inner; inner != nil {
+		for name := range inner.entries {
+			inner.remove(name)
+		}
+		_ = errors.Join(unix.Close(inner.real), unix.Close(inner.copy))
+	}
+	delete(m.entries, name)
+	path := pathOf(m.copy) + "/" + name
+	for unix.Unmount(path, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW) == nil {
+		continue // a cover may lie on the bind
+	}
+	_ = os.Remove(path)
+}
