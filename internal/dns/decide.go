@@ -32,12 +32,13 @@ func (f *Filter) handle(r *request, packet []byte, now time.Duration) *reply {
 
 // decide is handle for a parsed request, but leaves a Hold to its caller.
 func (f *Filter) decide(r *request, now time.Duration) (*reply, Ruling) {
-	system := f.system(now)
+	f.follow(now)
 	cached, epoch := f.cache.reply(r.key, now)
 	if cached != nil {
 		return cached, Ruling{Action: Resolve}
 	}
-	name := r.name()
+	// Read after the epoch, so that old files never fill a new cache.
+	system, name := f.files.current.Load(), r.name()
 	q := Query{Type: r.qtype(), Client: r.client, TCP: r.stream != nil, Namespace: f.options.Namespace}
 	if p := f.unjudged(r, system, system.about(q, name, "")); p != nil {
 		return p, Ruling{Action: Resolve}

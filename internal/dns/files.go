@@ -32,12 +32,11 @@ type files struct {
 	resolv, hosts followedFile
 }
 
-// system returns what the files say.
-func (f *Filter) system(now time.Duration) *system {
-	if int64(now) < f.files.nextCheck.Load() {
-		return f.files.current.Load()
+// follow rereads the files, unless that has only just been done.
+func (f *Filter) follow(now time.Duration) {
+	if int64(now) >= f.files.nextCheck.Load() {
+		f.reread()
 	}
-	return f.reread()
 }
 
 // reread returns a new system, and flushes the cache, if a file has changed.
