@@ -71,7 +71,7 @@ func (d *Document) Write(w io.Writer) error {
 	if err := d.check(); err != nil {
 		return err
 	}
-	sections := []string{comments(d.Header), d.settings(), array("presets", d.Presets, quote)}
+	sections := []string{comments(d.Header), d.settings(), array("presets", d.Presets, Quote)}
 	for _, list := range policy.Lists {
 		section := array(list.String(), d.Rules[list], quoteRule)
 		if section == "" && list == policy.AllowList {
@@ -107,7 +107,7 @@ func (d *Document) check() error {
 func (d *Document) settings() string {
 	var text string
 	if d.Mode != nil {
-		text += "mode = " + quote(d.Mode.String()) + "\n"
+		text += "mode = " + Quote(d.Mode.String()) + "\n"
 	}
 	if d.Strict != nil {
 		text += "strict = " + strconv.FormatBool(*d.Strict) + "\n"
@@ -153,17 +153,17 @@ func array[T any](key string, entries []Entry[T], spell func(T) string) string {
 	return key + " = [\n" + text.String() + "]\n"
 }
 
-func quoteRule(rule policy.Rule) string { return quote(rule.String()) }
+func quoteRule(rule policy.Rule) string { return Quote(rule.String()) }
 
 func quotePorts(ports policy.PortRange) string {
 	if ports.First == ports.Last {
 		return ports.String()
 	}
-	return quote(ports.String())
+	return Quote(ports.String())
 }
 
-// quote spells a TOML basic string. Go's own quoting uses escapes that TOML 1.0 lacks.
-func quote(text string) string {
+// Quote spells a TOML basic string. Go's own quoting uses escapes that TOML 1.0 lacks.
+func Quote(text string) string {
 	quoted := []byte{'"'}
 	for _, r := range text {
 		switch {
