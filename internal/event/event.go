@@ -12,8 +12,8 @@ import (
 	"github.com/egressd/egressd/policy"
 )
 
-// timeLayout is RFC 3339 with a fixed number of digits, so that times sort as text.
-const timeLayout = "2006-01-02T15:04:05.000Z07:00"
+// TimeLayout is RFC 3339 with a fixed number of digits, so that times sort as text.
+const TimeLayout = "2006-01-02T15:04:05.000Z07:00"
 
 // Event is one decision, or Count repeats of it.
 type Event struct {
@@ -68,7 +68,7 @@ type record struct {
 // tool such as jq has decoded it.
 func (e Event) record() record {
 	return record{
-		Time: e.Time.UTC().Format(timeLayout), Cgroup: printable.String(e.Cgroup),
+		Time: e.Time.UTC().Format(TimeLayout), Cgroup: printable.String(e.Cgroup),
 		Verdict: &e.Verdict, Reason: e.Reason, Proto: e.Proto,
 		Host: printable.String(e.Host), Addr: e.Addr.WithZone(""), Port: e.Port,
 		PID: e.PID, Comm: printable.String(e.Comm), UID: e.UID,

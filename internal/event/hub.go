@@ -13,6 +13,8 @@ const (
 	foldInterval = time.Second
 	// maxFolds is how many distinct events are remembered. Past it, folding starts afresh.
 	maxFolds = 1024
+	// maxHost bounds a queue's memory, since an HTTP request can name a host of any length.
+	maxHost = 2 * policy.MaxNameLength
 )
 
 // Hub delivers events to subscribers. Each one receives, as counts or as losses, exactly what
@@ -55,6 +57,9 @@ func (h *Hub) Publish(e Event) {
 	}
 	if e.Count = e.Times(); e.Time.IsZero() {
 		e.Time = time.Now()
+	}
+	if len(e.Host) > maxHost {
+		e.Host = e.Host[:maxHost] + "..."
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()

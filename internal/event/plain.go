@@ -91,14 +91,14 @@ func Note(e Event) string {
 		return "no name could be read; a tcp:// rule skips the name check"
 	case e.IsQUIC() && e.Reason == policy.ReasonProtocol:
 		return "likely QUIC, which falls back to TCP with no rule"
-	case e.Target().Host == moduleStore:
+	case e.Target().Host == ModuleStore:
 		return "some large Go modules come from here, but it takes uploads from any account"
 	}
 	return ""
 }
 
-// moduleStore is in no preset, though builds need it now and then.
-const moduleStore = "storage.googleapis.com"
+// ModuleStore takes uploads and is in no preset, though Go builds need it now and then.
+const ModuleStore = "storage.googleapis.com"
 
 // IsQUIC reports whether the event looks like an attempt at HTTP/3.
 func (e Event) IsQUIC() bool { return e.Proto == policy.UDP && e.Port == policy.HTTPSPort }
