@@ -1,9 +1,11 @@
 package dns
 
 import (
+	"net"
 	"net/netip"
 	"os/exec"
 	"regexp"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -26,11 +28,17 @@ func unguarded(r *rig) { r.filter.guard = openGuard{} }
 
 func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
 
-// BenchmarkCached runs dnsperf against the filter and dnsmasq in turn.
+// BenchmarkCached runs dnsperf against the filter and dnsmasq in turn. Replies
+// of one size are sent together, so mixed sizes are the slower case.
 func BenchmarkCached(b *testing.B) {
+	b.Run("one-size", func(b *testing.B) { benchmarkCached(b, "host%03d.example.test A") })
+	b.Run("mixed-sizes", func(b *testing.B) { benchmarkCached(b, "a%03[1]d.test A\nlonger%03[1]d.example.test A") })
+}
+
+func benchmarkCached(b *testing.B, queries string) {
 	r := newRig(b, unguarded)
 	r.upstream.set("*", "@ 300 A 192.0.2.1")
-	r.write("queries", strings.Join(numbered("host%d.example.test A", 100), "\n")+"\n")
+	r.write("queries", strings.Join(numbered(queries, 100), "\n")+"\n")
 	peer := startDnsmasq(b, r.upstream.address)
 	rate := func(address string) float64 {
 		out := must(exec.CommandContext(b.Context(), "dnsperf", "-s", address, "-d", r.path("queries"), "-q", "50", "-l", "1").Output())
@@ -68,6 +76,67 @@ func BenchmarkUncached(b *testing.B) {
 	for unit := range clients {
 		b.ReportMetric(median(times[unit]), unit)
 	}
+}
+
+// BenchmarkMemory reports the live heap and stacks of an idle filter, and what
+// is added when its cache, its lanes and its held queries are all full.
+func BenchmarkMemory(b *testing.B) {
+	r := newRig(b, func(r *rig) { r.filter.guard, r.filter.timing.stagger = holdingGuard{}, time.Millisecond })
+	r.upstream.handle("*", func(w miekg.ResponseWriter, query *miekg.Msg) {
+		if name := query.Question[0].Name; !strings.HasPrefix(name, "dead") {
+			answering("@ 300 CNAME edge."+name, "edge."+name+" 300 A 192.0.2.1")(w, query)
+		}
+	})
+	live := func() float64 {
+		r.upstream.queries.clear()
+		r.upstream.sources.clear()
+		runtime.GC()
+		var stats runtime.MemStats
+		runtime.ReadMemStats(&stats)
+		return float64(stats.HeapAlloc+stats.StackInuse) / 1024
+	}
+	c := r.dial("udp")
+	c.UDPSize = miekg.MinMsgSize
+	before := live()
+	for b.Loop() {
+		dead := numbered("dead%d.test", 2*(maxWorkers+maxQueued))
+		r.filter.listed.Store(newNameSet(dead[:len(dead)/2]))
+		for _, name := range numbered("n%d.example.test", 20000) {
+			c.send(name).receive()
+			c.send(name, "x"+name).receive()
+			c.receive()
+		}
+		for _, name := range slices.Concat(dead, dead, slices.Repeat([]string{"held"}, maxHeld)) {
+			c.send(name, "localhost").receive()
+		}
+		for range maxStreams {
+			r.dial("tcp").send("held", "localhost").receive()
+		}
+	}
+	full := live()
+	b.ReportMetric(full-before, "full-KiB")
+
+	const filters = 100
+	for range filters {
+		idle := New(openGuard{}, r.filter.options)
+		address := newAddress()
+		conn := must(net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.MustParseAddrPort(address+":53"))))
+		b.Cleanup(func() { idle.Close(); _ = conn.Close() })
+		idle.Reset(nil)
+		go idle.ServeUDP(conn)
+		dial(b, "udp", address).send("localhost").receive()
+	}
+	b.ReportMetric((live()-full)/filters, "idle-KiB")
+}
+
+// holdingGuard holds one name for ever.
+type holdingGuard struct{ openGuard }
+
+func (g holdingGuard) Judge(q Query) Ruling {
+	if q.Name == "held" {
+		return Ruling{Action: Hold}
+	}
+	return g.openGuard.Judge(q)
 }
 
 func startDnsmasq(b *testing.B, upstream string) (address string) {

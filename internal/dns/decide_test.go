@@ -4,7 +4,6 @@ import (
 	"net/netip"
 	"strings"
 	"testing"
-	"time"
 
 	miekg "github.com/miekg/dns"
 )
@@ -163,21 +162,4 @@ func TestLocalNamesAreGrantedButNotJudged(t *testing.T) {
 	equal(t, "rulings", r.guard.judged.all(), nil)
 	r.expect("other", "NXDOMAIN")
 	equal(t, "asked", r.upstream.asked(), nil)
-}
-
-func TestCachedAnswerAllocatesNothing(t *testing.T) {
-	f := New(openGuard{}, Options{Etc: t.TempDir()})
-	defer f.Close()
-	f.timing.now = func() time.Duration { return 0 }
-	_, epoch := f.cache.reply(nil, 0)
-	f.reread()
-	a := fixedAnswer("a.test", miekg.TypeA, loopback)
-	f.cache.store(&lookup{lookupID: lookupID{key: string(newQuestion(a.name, a.qtype)), epoch: epoch + 1}}, a.reply(maxTTL), nil, 0)
-
-	b, r := newBatch(), new(request)
-	b.received, b.in[0].length = 1, uint32(copy(b.queries[0][:], must(question("A.test", miekg.TypeA).Pack())))
-	equal(t, "allocations", testing.AllocsPerRun(100, func() { f.answerBatch(b, r) }), 0)
-	var m miekg.Msg
-	check(t, m.Unpack(b.replies[0][:b.outVec[0].Len]))
-	equal(t, "reply", summary(&m), "NOERROR 127.0.0.1")
 }

@@ -85,6 +85,12 @@ func (j *journal[T]) all() []T {
 	return slices.Clone(j.items)
 }
 
+func (j *journal[T]) clear() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.items = nil
+}
+
 func (j *journal[T]) len() int { return len(j.all()) }
 
 // testGuard resolves the names under .test, unless a test has ruled otherwise,

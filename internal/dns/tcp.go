@@ -19,7 +19,9 @@ const (
 	// maxBacklog bounds the bytes, on all connections, that wait behind a reply
 	// that a client has not taken.
 	maxBacklog = 1 << 20
-	lengthSize = 2
+	// streamBuffer stops the kernel's buffers from growing to megabytes each.
+	streamBuffer = 16 << 10
+	lengthSize   = 2
 )
 
 // stream is one client's TCP connection.
@@ -61,6 +63,9 @@ func (f *Filter) ServeTCP(conn net.Conn) {
 	f.streams.add(s)
 	defer f.streams.remove(s)
 	defer context.AfterFunc(f.ctx, s.close)()
+	if tcp, ok := conn.(*net.TCPConn); ok {
+		_, _ = tcp.SetReadBuffer(streamBuffer), tcp.SetWriteBuffer(streamBuffer) // they fail only where Read will
+	}
 
 	f.busy.Go(func() { f.writeReplies(s) })
 	f.readQueries(s)

@@ -11,7 +11,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const batchSize = 32
+const (
+	batchSize = 32
+	// maxSegment fits any MTU: the kernel does not fragment what it cuts up.
+	maxSegment = 512
+	// socketBuffer is asked for, so that a burst of queries is not dropped.
+	socketBuffer = 1 << 20
+)
 
 // mmsghdr is the kernel's struct mmsghdr. The batches of x/net/ipv4 are not
 // used because they allocate an address for every datagram.
@@ -20,10 +26,17 @@ type mmsghdr struct {
 	length uint32
 }
 
+// segmentSize is the control message UDP_SEGMENT.
+type segmentSize struct {
+	unix.Cmsghdr
+	size uint16
+}
+
 // batch is the buffers of one recvmmsg and the sendmmsg that answers it.
 type batch struct {
 	in, out       [batchSize]mmsghdr
 	inVec, outVec [batchSize]unix.Iovec
+	cuts          [batchSize]segmentSize
 	peers         [batchSize][unix.SizeofSockaddrInet6]byte
 	queries       [batchSize][maxQuery]byte
 	replies       [batchSize][maxDatagram]byte
@@ -40,6 +53,7 @@ func (f *Filter) ServeUDP(conn *net.UDPConn) {
 	}
 	defer f.busy.Done()
 	defer context.AfterFunc(f.ctx, func() { _ = conn.SetDeadline(time.Unix(1, 0)) })()
+	_ = conn.SetReadBuffer(socketBuffer) // the default serves too
 
 	r := &request{send: func(r *request, p *reply) {
 		// A client that has gone needs no reply, and one that missed it asks again.
@@ -65,12 +79,30 @@ func (f *Filter) answerBatch(b *batch, r *request) {
 		}
 		r.client = peerAddress(b.peers[i][:])
 		if p := f.handle(r, packet, now); p != nil {
-			out := &b.out[b.queued]
-			out.Name, out.Namelen = b.in[i].Name, b.in[i].Namelen
-			out.Iov.SetLen(len(p.render(b.replies[b.queued][:0], r, now)))
-			b.queued++
+			b.queue(i, len(p.render(b.replies[i][:0], r, now)))
 		}
 	}
+}
+
+// queue adds the reply to query i. A run of replies of one size to one client
+// goes as one message that the kernel cuts up, and so crosses its stack once.
+func (b *batch) queue(i, size int) {
+	b.outVec[i].SetLen(size)
+	if b.queued > 0 && size <= maxSegment {
+		last := &b.out[b.queued-1]
+		first := i - int(last.Iovlen)
+		if last.Iov == &b.outVec[first] && last.Iov.Len == b.outVec[i].Len && b.peers[first] == b.peers[i] {
+			cut := &b.cuts[first]
+			cut.Level, cut.Type, cut.size = unix.SOL_UDP, unix.UDP_SEGMENT, uint16(size)
+			cut.SetLen(unix.CmsgLen(int(unsafe.Sizeof(cut.size))))
+			last.Control = (*byte)(unsafe.Pointer(cut))
+			last.SetControllen(int(unsafe.Sizeof(*cut)))
+			last.Iovlen++
+			return
+		}
+	}
+	b.out[b.queued].Msghdr = unix.Msghdr{Name: b.in[i].Name, Namelen: b.in[i].Namelen, Iov: &b.outVec[i], Iovlen: 1}
+	b.queued++
 }
 
 func newBatch() *batch {
@@ -80,7 +112,6 @@ func newBatch() *batch {
 		b.inVec[i].SetLen(maxQuery)
 		// The kernel shortens Namelen to the size of the socket's addresses.
 		b.in[i].Msghdr = unix.Msghdr{Name: &b.peers[i][0], Namelen: unix.SizeofSockaddrInet6, Iov: &b.inVec[i], Iovlen: 1}
-		b.out[i].Msghdr = unix.Msghdr{Iov: &b.outVec[i], Iovlen: 1}
 	}
 	return b
 }

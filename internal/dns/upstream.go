@@ -14,8 +14,8 @@ const (
 	// answers, it has only a tenth of the usual time to itself.
 	suspectFor     = 30 * time.Second
 	suspectDivisor = 10
-	// maxAttempts bounds the sockets of one lookup.
-	maxAttempts = 4
+	// maxAttempts bounds the sockets of one lookup, and reaches every server.
+	maxAttempts = maxServers
 )
 
 var errNoAnswer = errors.New("no upstream server answered")
