@@ -11,31 +11,29 @@ import (
 )
 
 // startCommand starts the command, with no privileges, as the leader of a new
-// process group. The limits go on a thread that forks and then ends, which
-// spares executing egressd a third time and leaves the init able to mount.
+// process group. The limits go on one thread, which forks: that spares executing
+// egressd a third time, and leaves the init's other threads able to mount.
 func startCommand(p plan, tty terminal) (pid, status int, err error) {
+	attributes := &syscall.ProcAttr{
+		Env:   p.Env,
+		Files: []uintptr{0, 1, 2},
+		Sys:   &syscall.SysProcAttr{Setpgid: true, Foreground: p.Foreground, Ctty: int(tty)},
+	}
+	start := func(path string, args []string) (err error) {
+		pid, err = syscall.ForkExec(path, args, attributes)
+		return err
+	}
 	done := make(chan struct{})
 	go func() {
-		defer close(done)
-		runtime.LockOSThread() // never unlocked, so the thread ends with the goroutine
-		if err = confineThread(p); err != nil {
+		runtime.LockOSThread()
+		if err = confineThread(p); err == nil {
+			status, err = execute(p.Args, p.Env, start)
+		}
+		if err = errors.Join(err, retireThread()); err != nil && status == 0 {
 			status = statusFailed
-			return
 		}
-		attributes := &syscall.ProcAttr{
-			Env:   p.Env,
-			Files: []uintptr{0, 1, 2},
-			Sys: &syscall.SysProcAttr{
-				Credential: &syscall.Credential{Uid: p.Account.UID, Gid: p.Account.GID, Groups: p.Account.Groups},
-				Setpgid:    true,
-				Foreground: p.Foreground,
-				Ctty:       int(tty),
-			},
-		}
-		status, err = execute(p.Args, p.Env, func(path string, args []string) (err error) {
-			pid, err = syscall.ForkExec(path, args, attributes)
-			return err
-		})
+		close(done)
+		select {} // its end would be the death of a parent to PR_SET_PDEATHSIG
 	}()
 	<-done
 	return pid, status, err
@@ -46,10 +44,10 @@ func confineThread(p plan) error {
 		return fmt.Errorf("closing inherited descriptors: %w", err)
 	}
 	entered := reenter(p.Dir)
-	if err := dropCapabilities(); err != nil {
+	if err := emptyBoundingSet(); err != nil {
 		return fmt.Errorf("dropping capabilities: %w", err)
 	}
-	if err := accessFilesAs(p.Account); err != nil {
+	if err := becomeUser(p.Account); err != nil {
 		return fmt.Errorf("becoming user %q: %w", p.Account.Name, err)
 	}
 	if !entered {
@@ -77,43 +75,64 @@ func reenter(dir string) bool {
 	return err == nil && found == inherited && unix.Fchdir(fd) == nil
 }
 
-// dropCapabilities leaves the thread its own, which it needs to change user,
-// but nothing for a program that it executes to inherit or gain, even as root.
-func dropCapabilities() error {
+// emptyBoundingSet leaves no capability for an executed program to gain, even as root.
+func emptyBoundingSet() error {
 	for capability := uintptr(0); ; capability++ {
 		err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0)
 		if errors.Is(err, unix.EINVAL) {
-			break // past the last that this kernel has
+			return nil // past the last that this kernel has
 		}
 		if err != nil {
 			return err
 		}
 	}
+}
+
+// becomeUser changes this thread alone. It keeps its permitted capabilities,
+// out of effect: they stop the user from tracing it, and end at execve.
+func becomeUser(who account) error {
+	groups := make([]int, len(who.Groups))
+	for i, gid := range who.Groups {
+		groups[i] = int(gid)
+	}
+	return errors.Join(
+		unix.Prctl(unix.PR_SET_KEEPCAPS, 1, 0, 0, 0),
+		unix.Setgroups(groups),
+		setThreadID(unix.SYS_SETRESGID, who.GID),
+		setThreadID(unix.SYS_SETRESUID, who.UID),
+		setEffective(false),
+		unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0),
+		unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0),
+	)
+}
+
+// retireThread makes the thread root's again, or through it the command could
+// signal the init and lower its limits.
+func retireThread() error {
+	return errors.Join(setEffective(true), setThreadID(unix.SYS_SETRESUID, 0))
+}
+
+// setThreadID makes the bare call, since Go's wrappers change every thread.
+func setThreadID(call uintptr, id uint32) error {
+	if _, _, errno := unix.RawSyscall(call, uintptr(id), uintptr(id), uintptr(id)); errno != 0 {
+		return errno
+	}
+	return nil
+}
+
+// setEffective puts the permitted capabilities in or out of effect. It empties
+// the inheritable set, and with that the ambient one.
+func setEffective(on bool) error {
 	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
 	var sets [2]unix.CapUserData
 	if err := unix.Capget(&header, &sets[0]); err != nil {
 		return err
 	}
-	sets[0].Inheritable, sets[1].Inheritable = 0, 0 // this empties the ambient set too
-	if err := unix.Capset(&header, &sets[0]); err != nil {
-		return err
+	for i, set := range sets {
+		sets[i] = unix.CapUserData{Permitted: set.Permitted}
+		if on {
+			sets[i].Effective = set.Permitted
+		}
 	}
-	return unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-}
-
-// accessFilesAs gives this thread alone the account's access to files. Its
-// other ids stay root's, so that the user can neither trace nor signal it.
-func accessFilesAs(who account) error {
-	groups := make([]int, len(who.Groups))
-	for i, gid := range who.Groups {
-		groups[i] = int(gid)
-	}
-	if err := errors.Join(unix.Setgroups(groups), unix.Setfsgid(int(who.GID)), unix.Setfsuid(int(who.UID))); err != nil {
-		return err
-	}
-	// setfsuid reports no failure, but each call returns the id in force.
-	if uid, _ := unix.SetfsuidRetUid(-1); uid != int(who.UID) {
-		return unix.EPERM
-	}
-	return nil
+	return unix.Capset(&header, &sets[0])
 }

@@ -13,7 +13,7 @@ import (
 
 // runInit is the life of PID 1. Its last report says how the command ended.
 func runInit() int {
-	runtime.LockOSThread() // so that the thread which startCommand spends is not the main one
+	runtime.LockOSThread() // so that startCommand confines another thread than the one /proc/1 shows
 	supervisor := newLink(os.NewFile(linkFD, "supervisor"))
 	var p plan
 	if supervisor.Decode(&p) != nil {

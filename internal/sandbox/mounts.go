@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strconv"
@@ -55,10 +56,16 @@ type identity struct {
 }
 
 // identify describes name in dir, or dir itself, and follows no final symlink.
+// It asks for no field, and so gets what the kernel has at hand: a dead network
+// mount cannot hang it. Of a user's FUSE mount, root learns only the device.
 func identify(dir int, name string) (identity, error) {
-	var st unix.Stat_t
-	err := unix.Fstatat(dir, name, &st, unix.AT_SYMLINK_NOFOLLOW|unix.AT_EMPTY_PATH|unix.AT_NO_AUTOMOUNT)
-	return identity{device: st.Dev, inode: st.Ino, kind: st.Mode & unix.S_IFMT}, err
+	var st unix.Statx_t
+	err := unix.Statx(dir, name, unix.AT_SYMLINK_NOFOLLOW|unix.AT_EMPTY_PATH|unix.AT_NO_AUTOMOUNT|unix.AT_STATX_DONT_SYNC, 0, &st)
+	if err != nil {
+		return identity{}, err
+	}
+	kind := cmp.Or(uint32(st.Mode&unix.S_IFMT), unix.S_IFDIR)
+	return identity{device: unix.Mkdev(st.Dev_major, st.Dev_minor), inode: st.Ino, kind: kind}, nil
 }
 
 // pin holds on to a file without opening it. The init works in directories

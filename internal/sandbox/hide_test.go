@@ -1,0 +1,191 @@
+package sandbox
+
+import (
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+)
+
+// listen makes a socket that anyone may use, and shows that it works.
+func listen(t *testing.T, path string) net.Listener {
+	t.Helper()
+	check(os.MkdirAll(filepath.Dir(path), 0o755))
+	listener := must(net.Listen("unix", path))
+	t.Cleanup(func() { _ = listener.Close() })
+	check(os.Chmod(path, 0o666))
+	if !reaches(path) {
+		t.Fatalf("%s cannot be reached from outside", path)
+	}
+	return listener
+}
+
+// folder makes a directory for one test.
+func folder(t *testing.T, path string, mode os.FileMode) string {
+	check(os.MkdirAll(path, 0o755))
+	check(os.Chmod(path, mode))
+	t.Cleanup(func() { check(os.RemoveAll(path)) })
+	return path
+}
+
+func TestHiddenByEverySpelling(t *testing.T) {
+	for name, dir := range map[string]string{
+		"in /run":               folder(t, "/run/engine", 0o755),
+		"in root's directory":   folder(t, "/tmp/closed", 0o755),
+		"in the user's own one": folder(t, "/tmp/open", 0o777),
+	} {
+		t.Run(name, func(t *testing.T) {
+			listen(t, dir+"/real.sock")
+			listen(t, dir+"/other.sock")
+			check(os.Symlink("real.sock", dir+"/alias.sock"))
+			s := startShell(t, "-hide", dir+"/alias.sock", "-hide", "@abstract")
+			s.expect("cd "+dir+"; dial other.sock real.sock alias.sock $PWD/real.sock /proc/self/root$PWD/real.sock /proc/1/root$PWD/real.sock",
+				"reached refused refused refused refused refused")
+			s.expect("d=$(mktemp -d); ln -s "+dir+"/real.sock $d/soft; ln "+dir+"/real.sock $d/hard 2>/dev/null; dial $d/soft $d/hard", "refused refused")
+		})
+	}
+}
+
+func TestNoTimingReachesASocketThatIsMadeAgain(t *testing.T) {
+	const path = "/run/engine/deep/api.sock"
+	folder(t, "/run/engine", 0o755)
+	s := converse(t, supervised("-hide", path, "dial", "-spin", path))
+	s.line()
+	for range 200 {
+		check(listen(t, path).Close())
+		check(os.RemoveAll("/run/engine"))
+	}
+	check(s.input.Close())
+	if rest := must(io.ReadAll(s.output)); len(rest) != 0 {
+		t.Errorf("the command printed %q", rest)
+	}
+}
+
+func TestACoverComesBack(t *testing.T) {
+	path := folder(t, "/tmp/open", 0o777) + "/later/master"
+	s := startShell(t, "-hide", path)
+	for range 3 {
+		listener := listen(t, path)
+		s.await("dial "+path, "refused")
+		check(listener.Close())
+		check(os.Remove(filepath.Dir(path)))
+	}
+}
+
+func TestRescanHidesMore(t *testing.T) {
+	path := folder(t, "/tmp/open", 0o777) + "/master"
+	listen(t, path)
+	startShell(t, "-later", path).await("sleep 0.1; dial "+path, "refused")
+}
+
+func TestRunStaysLive(t *testing.T) {
+	dir := folder(t, "/run/resolver", 0o755)
+	shared := folder(t, "/run/shared", 0o777)
+	s := startShell(t, "-hide", dir+"/api.sock")
+
+	for _, text := range []string{"first", "second"} {
+		check(os.WriteFile(dir+"/draft", []byte(text), 0o644))
+		check(os.Rename(dir+"/draft", dir+"/resolv.conf"))
+		s.await("cat "+dir+"/resolv.conf", text)
+	}
+	check(os.Remove(dir + "/resolv.conf"))
+	listen(t, dir+"/api.sock")
+	listen(t, dir+"/harmless.sock")
+	s.await("ls "+dir, "harmless.sock")
+	s.expect("dial "+dir+"/harmless.sock", "reached")
+
+	s.expect("echo kept >"+shared+"/file; touch /run/file 2>/dev/null || echo closed", "closed")
+	if got := string(must(os.ReadFile(shared + "/file"))); got != "kept\n" {
+		t.Errorf("outside, the file holds %q", got)
+	}
+}
+
+func TestAUserLogsInLater(t *testing.T) {
+	const dir = "/run/user/65534"
+	folder(t, "/run/user", 0o755)
+	// As under systemd, where mounts reach other namespaces.
+	check(unix.Mount("", "/run", "", unix.MS_SHARED, ""))
+	s := startShell(t, "-hide", dir+"/bus")
+	check(os.Mkdir(dir, 0o755))
+	s.await("ls /run/user", "65534")
+	check(unix.Mount("tmpfs", dir, "tmpfs", 0, "uid=65534,mode=700"))
+	t.Cleanup(func() { check(unix.Unmount(dir, unix.MNT_DETACH)) })
+	listen(t, dir+"/bus")
+	listen(t, dir+"/wayland-0")
+	s.await("dial "+dir+"/wayland-0", "reached")
+	s.expect("dial "+dir+"/bus; mkdir "+dir+"/mine && stat -c %a "+dir, "refused 700")
+	if !reaches(dir + "/bus") {
+		t.Error("the sandbox's mounts reached the machine")
+	}
+}
+
+func TestALaterTmuxServerIsNeverShown(t *testing.T) {
+	const dir = "/tmp/tmux-65534"
+	s := startShell(t)
+	listen(t, dir+"/default")
+	check(os.WriteFile(dir+"/marker", nil, 0o644))
+	t.Cleanup(func() { check(os.Remove(dir + "/marker")) })
+	s.await("ls "+dir, "marker")
+	s.expect("dial "+dir+"/default; touch "+dir+"/own", "refused")
+}
+
+func TestWorkInTheUsersDirectoriesIsKept(t *testing.T) {
+	home := folder(t, "/tmp/home", 0o755)
+	check(os.Chown(home, nobodyID, nobodyID))
+	listen(t, home+"/master")
+	listen(t, "/tmp/master")
+	s := startShell(t, "-hide", home+"/master", "-hide", "/tmp/master")
+	s.expect("echo work >/tmp/draft; mv /tmp/draft "+home+"/work", "")
+	if got := string(must(os.ReadFile(home + "/work"))); got != "work\n" {
+		t.Errorf("outside, the file holds %q", got)
+	}
+}
+
+func TestTheWorkingDirectoryLeadsToNoSocket(t *testing.T) {
+	dir := folder(t, "/run/engine", 0o755)
+	check(os.Mkdir(dir+"/sub", 0o755))
+	listen(t, dir+"/api.sock")
+	for cwd, path := range map[string]string{"/run": "engine/api.sock", dir: "api.sock", dir + "/sub": "../api.sock"} {
+		cmd := supervised("-hide", dir+"/api.sock", "dial", path)
+		cmd.Dir = cwd
+		if got, _ := finish(cmd); got != "refused" {
+			t.Errorf("%s from %s: %s", path, cwd, got)
+		}
+	}
+}
+
+func TestOtherProcessesLendNoRoot(t *testing.T) {
+	const path = "/run/engine/api.sock"
+	folder(t, "/run/engine", 0o755)
+	listen(t, path)
+	second := folder(t, "/tmp/chroot-proc", 0o755)
+	check(unix.Mount("proc", second, "proc", 0, ""))
+	t.Cleanup(func() { check(unix.Unmount(second, 0)) })
+
+	sibling := exec.Command("sh")
+	sibling.Dir, sibling.SysProcAttr = "/", &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobodyID, Gid: nobodyID}}
+	outside := converse(t, sibling)
+	attempt := fmt.Sprintf("dial /proc/%d/root%s %s/%[1]d/root%[2]s", sibling.Process.Pid, path, second)
+	outside.expect(attempt, "reached reached")
+	startShell(t, "-hide", path).expect(attempt, "refused refused")
+}
+
+func TestFollow(t *testing.T) {
+	links := map[string]string{"/var/run": "../run", "/run/a": "/srv/b/c", "/loop": "loop"}
+	for path, want := range map[string]string{
+		"/var/run/x":    "/run/x",
+		"/var/run/a/..": "/srv/b",
+		"//no/./such":   "/no/such",
+		"/loop":         "/",
+	} {
+		if got := follow(path, func(step string) string { return links[step] }); got != want {
+			t.Errorf("follow(%q) = %q, want %q", path, got, want)
+		}
+	}
+}
