@@ -10,17 +10,18 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/egressd/egressd/policy"
-	"github.com/egressd/egressd/tests/lab"
 )
 
-const benchServer, benchSquid = "127.0.0.1:8000", "127.0.0.1:3128"
+const benchServer, benchSquid, benchSquids = "127.0.0.1:8000", "127.0.0.1:3128", "127.0.0.1:3129"
 
 const serverConfig = `
 global
@@ -35,34 +36,32 @@ frontend site
 
 // Squid checks the same thing, keeps its server connections open, and neither logs nor caches.
 const squidConfig = `
-http_port ` + benchSquid + ` accel
+http_port %s accel
+workers %d
 cache_peer 127.0.0.1 parent 8000 0 originserver no-query no-digest no-netdb-exchange
 acl listed dstdomain -n good.test
 http_access allow listed
 never_direct allow all
-cache deny all
-cache_mem 0
-access_log none
-cache_log /dev/null
-pid_filename none
-pinger_enable off
-client_db off
-via off
-forwarded_for transparent
-visible_hostname bench
-dns_nameservers 127.0.0.1
-`
+` + quietSquid
 
 // BenchmarkAgainstSquid has wrk fetch a small page from HAProxy directly, through the relay and
 // through Squid in turn, one round an iteration. It reports median rates, and the processor time
 // that each intermediary spent on a request.
 func BenchmarkAgainstSquid(b *testing.B) {
 	startDaemon(b, benchServer, serverConfig, "haproxy", "-db", "-f")
-	squid := startDaemon(b, benchSquid, squidConfig, "squid", "-N", "-f")
+	for _, dir := range []string{"/run/squid", "/dev/shm"} { // where Squid's workers meet
+		must(b, os.MkdirAll(dir, 0o755))
+		must(b, syscall.Mount("tmpfs", dir, "tmpfs", 0, ""))
+	}
+	squid := startDaemon(b, benchSquid, fmt.Sprintf(squidConfig, benchSquid, 1), "squid", "-N", "-f")
+	startDaemon(b, benchSquids, fmt.Sprintf(squidConfig, benchSquids, runtime.NumCPU()), "squid", "--foreground", "-n", "workers", "-f")
 	routes := []struct {
 		name, address string
 		pid           int
-	}{{"direct", benchServer, 0}, {"relay", startRelay(b, benchServer), os.Getpid()}, {"squid", benchSquid, squid}}
+	}{
+		{"direct", benchServer, 0}, {"relay", startRelay(b, benchServer), os.Getpid()},
+		{"squid", benchSquid, squid}, {"squid-workers", benchSquids, 0},
+	}
 
 	for _, connection := range []string{"keep-alive", "close"} {
 		b.Run(connection, func(b *testing.B) {
@@ -117,7 +116,7 @@ func startRelay(b *testing.B, server string) (address string) {
 	dialer := net.Dialer{KeepAlive: -1}
 	go serveAll(front, relay, Origin{
 		Dest:  dest,
-		Dial:  func(ctx context.Context) (net.Conn, error) { return dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, dest) },
+		Dial:  func(ctx context.Context) (net.Conn, error) { return dialer.DialContext(ctx, "tcp", server) },
 		Judge: func(context.Context, Request) policy.Decision { return policy.Decision{Verdict: policy.Allow} },
 	})
 	b.Cleanup(func() {
@@ -125,23 +124,6 @@ func startRelay(b *testing.B, server string) (address string) {
 		relay.Close()
 	})
 	return front.Addr().String()
-}
-
-func startDaemon(b *testing.B, address, config, program string, args ...string) (pid int) {
-	file := filepath.Join(lab.Dir, program+".conf")
-	must(b, os.MkdirAll(lab.Dir, 0o755))
-	must(b, os.WriteFile(file, []byte(config), 0o644))
-	cmd := exec.CommandContext(b.Context(), program, append(args, file)...)
-	must(b, cmd.Start())
-	b.Cleanup(func() { _ = cmd.Wait() })
-	for start := time.Now(); time.Since(start) < lab.Patience; time.Sleep(20 * time.Millisecond) {
-		if conn, err := net.Dial("tcp", address); err == nil {
-			conn.Close()
-			return cmd.Process.Pid
-		}
-	}
-	b.Fatalf("%s did not start", program)
-	return 0
 }
 
 var wrkResult = regexp.MustCompile(`(?s)(\d+) requests in.*Requests/sec: +([\d.]+)`)

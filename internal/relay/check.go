@@ -41,7 +41,7 @@ func (s *session) serve(l leg) error {
 		if err != nil {
 			return err
 		}
-		switch isTLS := first[0] == handshakeRecord; {
+		switch isTLS := opensTLS(first[0]); {
 		case l.check.Proxy, l.check.HTTP && !l.check.Plain && !isTLS:
 			if l, err = s.serveRequests(l); err != nil {
 				return err

@@ -14,6 +14,7 @@ import (
 const (
 	// maxHello counts the headers of the hello's records too.
 	maxHello        = 16 << 10
+	alertRecord     = 21
 	handshakeRecord = 22
 	recordHeader    = 5
 	messageHeader   = 4
@@ -22,6 +23,9 @@ const (
 )
 
 var errHelloRead = errors.New("the hello has been read")
+
+// opensTLS counts an alert too: servers skip a warning and read the hello behind it.
+func opensTLS(first byte) bool { return first == handshakeRecord || first == alertRecord }
 
 // readHello waits for a whole ClientHello and returns the host that it names. It passes nothing.
 func readHello(in *stream) (string, error) {

@@ -165,6 +165,7 @@ func TestTunnelIsHeldToItsCheck(t *testing.T) {
 		"two hellos":         {tlsOnly, inRecords(good+helloWith(serverNames("evil.test")), 999), false},
 		"17 KiB":             {tlsOnly, inRecords(helloWith(serverNames("good.test")+padding(17<<10)), 4000), false},
 		"empty record":       {tlsOnly, "\x16\x03\x01\x00\x00" + inRecords(good, 999), false},
+		"behind a warning":   {tlsOrPlain, "\x15\x03\x01\x00\x02\x01\x5a" + goHello("evil.test"), false},
 		"not TLS":            {tlsOnly, get, false},
 		"not HTTP":           {policy.Check{HTTP: true}, goHello("good.test"), false},
 	} {
