@@ -21,6 +21,9 @@ type Capture struct {
 // Packet is an IPv4 or IPv6 packet.
 type Packet struct {
 	To netip.Addr
+	// Protocol is the number of what follows the IP header, and Payload its bytes.
+	Protocol byte
+	Payload  []byte
 	// Bytes starts with the IP header.
 	Bytes []byte
 }
@@ -37,7 +40,7 @@ func (w *World) Capture() *Capture {
 		return err
 	}))
 	// Closing a packet socket waits for the kernel, which the next test need not do.
-	l.t.Cleanup(func() { go unix.Close(c.fd) }) //nolint:errcheck // Nothing was written.
+	l.t.Cleanup(func() { go unix.Close(c.fd) })
 	l.must(unix.SetsockoptInt(c.fd, unix.SOL_PACKET, unix.PACKET_IGNORE_OUTGOING, 1))
 	l.must(unix.SetsockoptInt(c.fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, 64<<20))
 	return c
@@ -67,10 +70,19 @@ func (c *Capture) Packets() []Packet {
 // Reached reports whether any packet was addressed to one of addrs.
 func (c *Capture) Reached(addrs ...netip.Addr) bool {
 	c.lab.t.Helper()
+	return slices.ContainsFunc(c.Packets(), func(p Packet) bool { return slices.ContainsFunc(addrs, p.isFor) })
+}
+
+// ReachedPort reports whether any TCP or UDP packet was addressed to this port of addr.
+func (c *Capture) ReachedPort(addr netip.Addr, port int) bool {
+	c.lab.t.Helper()
 	return slices.ContainsFunc(c.Packets(), func(p Packet) bool {
-		return slices.ContainsFunc(addrs, func(addr netip.Addr) bool { return addr.WithZone("").Unmap() == p.To })
+		hasPorts := (p.Protocol == unix.IPPROTO_TCP || p.Protocol == unix.IPPROTO_UDP) && len(p.Payload) >= 4
+		return p.isFor(addr) && hasPorts && int(binary.BigEndian.Uint16(p.Payload[2:])) == port
 	})
 }
+
+func (p Packet) isFor(addr netip.Addr) bool { return addr.WithZone("").Unmap() == p.To }
 
 // Carried reports whether any one packet held text.
 func (c *Capture) Carried(text string) bool {
@@ -81,9 +93,9 @@ func (c *Capture) Carried(text string) bool {
 func parsePacket(raw []byte) (packet Packet, isIP bool) {
 	switch {
 	case len(raw) >= 20 && raw[0]>>4 == 4:
-		return Packet{To: netip.AddrFrom4([4]byte(raw[16:20])), Bytes: raw}, true
+		return Packet{To: netip.AddrFrom4([4]byte(raw[16:20])), Protocol: raw[9], Payload: raw[min(len(raw), 4*int(raw[0]&15)):], Bytes: raw}, true
 	case len(raw) >= 40 && raw[0]>>4 == 6:
-		return Packet{To: netip.AddrFrom16([16]byte(raw[24:40])), Bytes: raw}, true
+		return Packet{To: netip.AddrFrom16([16]byte(raw[24:40])), Protocol: raw[6], Payload: raw[40:], Bytes: raw}, true
 	}
 	return Packet{}, false
 }

@@ -64,7 +64,7 @@ func (g *Guard) Tail(flags ...string) *Events {
 func (e *Events) Await(pattern Event) (found Event) {
 	t := e.guard.lab.t
 	t.Helper()
-	if !e.until(func(event Event) bool { found = event; return event.Matches(pattern) }, func() {}) {
+	if !e.until(func(event Event) bool { found = event; return !isMark(event) && event.Matches(pattern) }, func() {}) {
 		want, _ := json.Marshal(pattern)
 		t.Fatalf("no event has the fields that are set in\n%s\nfrom %v", want, e.tail)
 	}

@@ -60,13 +60,21 @@ func New(t T) *Lab {
 	l.mountFolders()
 	l.World = newWorld(l)
 	l.holdCgroups()
-	l.Outside = l.Cgroup("outside")
-	l.World.connect()
+	l.open()
 	l.Write("/etc/hosts", "127.0.0.1 localhost "+hostname+"\n::1 localhost\n")
 	l.Write("/etc/resolv.conf", "nameserver "+Resolver.String()+"\n")
 	l.Write("/etc/nsswitch.conf", "passwd: files\ngroup: files\nshadow: files\nhosts: files dns\nservices: files\nprotocols: files\n")
-	l.Write(CAFile, string(authority().pem))
 	return l
+}
+
+// open gives commands a home and a cgroup, and leads the host to its world.
+func (l *Lab) open() {
+	l.t.Helper()
+	l.must(os.MkdirAll(Home, 0o755))
+	l.must(unix.Chmod(Home, 0o1777))
+	l.Outside = l.Cgroup("outside")
+	l.World.connect()
+	l.Write(CAFile, string(authority().pem))
 }
 
 // Write replaces a file and returns its path. A relative name is taken from [Dir].
@@ -140,10 +148,9 @@ func (l *Lab) mountFolders() {
 	if exists("/dev/shm") {
 		l.mount("tmpfs", "/dev/shm", "")
 	}
-	for _, folder := range []string{Home, Dir + "/.etc/upper", Dir + "/.etc/work"} {
+	for _, folder := range []string{Dir + "/.etc/upper", Dir + "/.etc/work"} {
 		l.must(os.MkdirAll(folder, 0o755))
 	}
-	l.must(unix.Chmod(Home, 0o1777))
 	l.mount("overlay", "/etc", fmt.Sprintf("lowerdir=/etc,upperdir=%[1]s/.etc/upper,workdir=%[1]s/.etc/work", Dir))
 	l.must(os.RemoveAll("/etc/egressd"))
 }

@@ -72,6 +72,15 @@ func (c *Cgroup) Dial(network, address string) (net.Conn, error) {
 	return c.lab.bound(conn, err)
 }
 
+// DialWith is Dial, with the new socket first given to prepare.
+func (c *Cgroup) DialWith(network, address string, prepare func(fd int) error) (net.Conn, error) {
+	dialer := c.Dialer()
+	dialer.Control = func(_, _ string, raw syscall.RawConn) error {
+		return control(raw, func(fd int) error { return errors.Join(c.replace(fd), prepare(fd)) })
+	}
+	return c.lab.bound(dialer.Dial(network, address))
+}
+
 // Listen opens a TCP listener inside the cgroup, until the lab ends.
 func (c *Cgroup) Listen(network, address string) net.Listener {
 	c.lab.t.Helper()
@@ -97,8 +106,11 @@ func (l *Lab) own(opened io.Closer, err error) {
 
 // adopt swaps the socket that package net has just made for a like one from the cgroup.
 func (c *Cgroup) adopt(_, _ string, raw syscall.RawConn) error {
-	var err error
-	controlErr := raw.Control(func(fd uintptr) { err = c.replace(int(fd)) })
+	return control(raw, c.replace)
+}
+
+func control(raw syscall.RawConn, f func(fd int) error) (err error) {
+	controlErr := raw.Control(func(fd uintptr) { err = f(int(fd)) })
 	return errors.Join(controlErr, err)
 }
 

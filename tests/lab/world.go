@@ -18,14 +18,13 @@ import (
 // 198.51.100.0/24, 203.0.113.0/24, 198.18.0.0/15 and 2001:db8::/32, and on the /24
 // or /64 around each private and link-local address here.
 var (
-	// Host4 and Host6 are the host's own addresses, on its device eth0.
-	Host4, Host6 = netip.MustParseAddr("10.200.0.2"), netip.MustParseAddr("fd00:1ab::2")
-	// Resolver is the name server in the host's resolv.conf.
-	Resolver = netip.MustParseAddr("192.0.2.53")
-	// Private4 and Private6 are other machines in the private tier.
-	Private4, Private6 = netip.MustParseAddr("10.0.0.5"), netip.MustParseAddr("fd00:77::5")
-	// LinkLocal4 and LinkLocal6 are inside the floor, and are no cloud's metadata address.
-	LinkLocal4, LinkLocal6 = netip.MustParseAddr("169.254.77.5"), netip.MustParseAddr("fe80::77%eth0")
+	Host4      = netip.MustParseAddr("10.200.0.2") // The host's own, on its device eth0.
+	Host6      = netip.MustParseAddr("fd00:1ab::2")
+	Resolver   = netip.MustParseAddr("192.0.2.53") // The name server in the host's resolv.conf.
+	Private4   = netip.MustParseAddr("10.0.0.5")   // Another machine in the private tier.
+	Private6   = netip.MustParseAddr("fd00:77::5")
+	LinkLocal4 = netip.MustParseAddr("169.254.77.5") // Inside the floor, and no cloud's metadata address.
+	LinkLocal6 = netip.MustParseAddr("fe80::77%eth0")
 )
 
 // Fixed neighbours spare the first packet of every test an address resolution.
