@@ -74,7 +74,8 @@ func Fix(e Event) (policy.List, policy.Rule, bool) {
 	if hasPort {
 		narrow(&rule, list, target)
 	}
-	return list, rule, rule.Validate(list) == nil && isPasteable(rule.String())
+	_, err := policy.ParseRule(rule.String()) // a host named "unix" reads back as a socket
+	return list, rule, err == nil && rule.Validate(list) == nil && isPasteable(rule.String())
 }
 
 func isLocalhost(addr netip.Addr) bool {

@@ -76,12 +76,14 @@ func (f *finder) script(source string) {
 
 func (f *finder) visit(node syntax.Node, source string) {
 	switch node := node.(type) {
-	case *syntax.CallExpr:
-		words := make([]word, len(node.Args))
-		for i, arg := range node.Args {
-			words[i] = newWord(arg, source)
+	case *syntax.Stmt:
+		if call, isCall := node.Cmd.(*syntax.CallExpr); isCall {
+			words := make([]word, len(call.Args))
+			for i, arg := range call.Args {
+				words[i] = newWord(arg, source)
+			}
+			f.command(words, hereDocument(node, source))
 		}
-		f.command(words)
 	case *syntax.Assign:
 		if node.Name != nil && node.Value != nil {
 			f.setting(node.Name.Value, newWord(node.Value, source))
@@ -93,8 +95,20 @@ func (f *finder) visit(node syntax.Node, source string) {
 	}
 }
 
+// hereDocument returns the text that a statement is given as its input, if any.
+func hereDocument(statement *syntax.Stmt, source string) (input word) {
+	for _, redirect := range statement.Redirs {
+		if redirect.Hdoc != nil {
+			input = newWord(redirect.Hdoc, source)
+		} else if redirect.Op == syntax.WordHdoc {
+			input = newWord(redirect.Word, source)
+		}
+	}
+	return input
+}
+
 // command looks through wrappers such as sudo to the program that will run.
-func (f *finder) command(words []word) {
+func (f *finder) command(words []word, input word) {
 	for len(words) > 0 {
 		name, args := path.Base(words[0].text), words[1:]
 		if wrapper, wraps := wrappers[name]; wraps {
@@ -104,12 +118,12 @@ func (f *finder) command(words []word) {
 		if strings.Contains(name, expansion) {
 			f.giveUp(words[0])
 		}
-		f.program(name, args)
+		f.program(name, args, input)
 		return
 	}
 }
 
-func (f *finder) program(name string, args []word) {
+func (f *finder) program(name string, args []word, input word) {
 	switch name {
 	case "curl":
 		f.curl(args)
@@ -124,7 +138,7 @@ func (f *finder) program(name string, args []word) {
 	case "nc", "ncat", "netcat":
 		f.netcat(args)
 	case "sh", "bash", "dash", "ash", "ksh", "zsh":
-		f.shell(args)
+		f.shell(args, input)
 	case "eval":
 		f.evaluate(args...)
 	}

@@ -39,10 +39,12 @@ func (f *finder) unwrap(name string, w wrapper, args []word) []word {
 	return rest
 }
 
-func (f *finder) shell(args []word) {
+func (f *finder) shell(args []word, input word) {
 	options, rest := grammar{"oO", " init-file rcfile "}.leading(args)
 	if has(options, "c") && len(rest) > 0 {
 		f.evaluate(rest[0])
+	} else if input.text != "" && (len(rest) == 0 || has(options, "s")) {
+		f.evaluate(input)
 	}
 }
 

@@ -16,11 +16,12 @@ type round int
 const (
 	barred round = iota // by the floor or a deny rule
 	inbound
-	privateNames
 	names
+	nameDatagrams // an exemption for a port covers UDP too
 	wholeAddresses
 	addresses
-	nameChecks // an address rule has no name check
+	addressDatagrams // as does an address rule
+	nameChecks       // an address rule has no name check
 	quic
 	privateLookups
 	lookups
@@ -44,10 +45,12 @@ func (n *need) round() round {
 		return nameChecks
 	case n.Proto.Transport() == policy.Other:
 		return wholeAddresses
+	case target.Host == "" && n.Proto == policy.UDP:
+		return addressDatagrams
 	case target.Host == "":
 		return addresses
-	case private:
-		return privateNames
+	case n.Proto == policy.UDP:
+		return nameDatagrams
 	default:
 		return names
 	}

@@ -1,0 +1,61 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/egressd/egressd/policy"
+)
+
+func init() { register(newPresetsCommand) }
+
+func newPresetsCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "presets [NAME]",
+		Short: "List the presets and their hosts",
+		Long: `List the presets and their hosts, or those of one preset.
+
+A host marked "takes uploads" accepts data from any account, or passes requests
+on, so an agent that may reach it can send it anything. npm, Go, apt and conda
+have no preset: "egressd init" asks them which hosts they use.`,
+		Example: "  egressd presets\n  egressd presets claude",
+		Args:    cobra.MaximumNArgs(1),
+		RunE:    func(cmd *cobra.Command, args []string) error { return listPresets(cmd.OutOrStdout(), args) },
+	}
+	for _, preset := range policy.Presets() {
+		cmd.ValidArgs = append(cmd.ValidArgs, preset.Name)
+	}
+	return cmd
+}
+
+func listPresets(w io.Writer, names []string) error {
+	if len(names) == 1 {
+		preset, err := policy.FindPreset(names[0])
+		if err == nil {
+			_, err = io.WriteString(w, describePreset(preset))
+		}
+		return err
+	}
+	presets := policy.Presets()
+	var text strings.Builder
+	for _, preset := range presets[:len(presets)-1] {
+		text.WriteString(describePreset(preset) + "\n")
+	}
+	_, err := fmt.Fprintf(w, "%s%s\n  all of the above\n", &text, presets[len(presets)-1].Name)
+	return err
+}
+
+func describePreset(preset policy.Preset) string {
+	text := preset.Name + "\n"
+	for _, host := range preset.Hosts {
+		if host.Uploads {
+			text += fmt.Sprintf("  %-36s takes uploads\n", host.Rule)
+		} else {
+			text += "  " + host.Rule + "\n"
+		}
+	}
+	return text
+}
