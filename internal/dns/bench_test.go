@@ -1,6 +1,7 @@
 package dns
 
 import (
+	"math/rand/v2"
 	"net"
 	"net/netip"
 	"os/exec"
@@ -31,14 +32,18 @@ func median(values []float64) float64 { return slices.Sorted(slices.Values(value
 // BenchmarkCached runs dnsperf against the filter and dnsmasq in turn. Replies
 // of one size are sent together, so mixed sizes are the slower case.
 func BenchmarkCached(b *testing.B) {
-	b.Run("one-size", func(b *testing.B) { benchmarkCached(b, "host%03d.example.test A") })
-	b.Run("mixed-sizes", func(b *testing.B) { benchmarkCached(b, "a%03[1]d.test A\nlonger%03[1]d.example.test A") })
+	b.Run("1-size", func(b *testing.B) { benchmarkCached(b, 1) })
+	b.Run("16-sizes", func(b *testing.B) { benchmarkCached(b, 16) })
 }
 
-func benchmarkCached(b *testing.B, queries string) {
+func benchmarkCached(b *testing.B, sizes int) {
+	random, queries := rand.New(rand.NewPCG(5, 6)), numbered("host%03d.example.test A", 200)
+	for i := range queries {
+		queries[i] = strings.Repeat("x", random.IntN(sizes)) + queries[i]
+	}
 	r := newRig(b, unguarded)
 	r.upstream.set("*", "@ 300 A 192.0.2.1")
-	r.write("queries", strings.Join(numbered(queries, 100), "\n")+"\n")
+	r.write("queries", strings.Join(queries, "\n")+"\n")
 	peer := startDnsmasq(b, r.upstream.address)
 	rate := func(address string) float64 {
 		out := must(exec.CommandContext(b.Context(), "dnsperf", "-s", address, "-d", r.path("queries"), "-q", "50", "-l", "1").Output())

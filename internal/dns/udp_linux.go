@@ -1,10 +1,12 @@
 package dns
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"net"
 	"net/netip"
+	"slices"
 	"time"
 	"unsafe"
 
@@ -32,6 +34,12 @@ type segmentSize struct {
 	size uint16
 }
 
+// rendered is a reply in a batch's buffers.
+type rendered struct {
+	slot, size int
+	client     netip.AddrPort
+}
+
 // batch is the buffers of one recvmmsg and the sendmmsg that answers it.
 type batch struct {
 	in, out       [batchSize]mmsghdr
@@ -40,6 +48,7 @@ type batch struct {
 	peers         [batchSize][unix.SizeofSockaddrInet6]byte
 	queries       [batchSize][maxQuery]byte
 	replies       [batchSize][maxDatagram]byte
+	ready         [batchSize]rendered
 
 	received, queued, sent int
 }
@@ -70,8 +79,7 @@ func (f *Filter) ServeUDP(conn *net.UDPConn) {
 }
 
 func (f *Filter) answerBatch(b *batch, r *request) {
-	now := f.timing.now()
-	b.queued, b.sent = 0, 0
+	now, ready := f.timing.now(), b.ready[:0]
 	for i := range b.received {
 		packet := b.queries[i][:b.in[i].length]
 		if !isQuery(packet) {
@@ -79,36 +87,45 @@ func (f *Filter) answerBatch(b *batch, r *request) {
 		}
 		r.client = peerAddress(b.peers[i][:])
 		if p := f.handle(r, packet, now); p != nil {
-			b.queue(i, len(p.render(b.replies[i][:0], r, now)))
+			ready = append(ready, rendered{i, len(p.render(b.replies[i][:0], r, now)), r.client})
 		}
+	}
+	b.queue(ready)
+}
+
+// queue prepares the messages to send. Replies of one size to one client go as
+// one message that the kernel cuts up, and so cross its stack once.
+func (b *batch) queue(ready []rendered) {
+	slices.SortFunc(ready, func(x, y rendered) int {
+		return cmp.Or(x.size-y.size, int(x.client.Port())-int(y.client.Port()))
+	})
+	b.queued, b.sent = 0, 0
+	for i, r := range ready {
+		b.outVec[i].Base = &b.replies[r.slot][0]
+		b.outVec[i].SetLen(r.size)
+		if i > 0 && r.size <= maxSegment && r.size == ready[i-1].size && r.client == ready[i-1].client {
+			b.cuts[b.queued-1].extend(&b.out[b.queued-1].Msghdr, r.size)
+			continue
+		}
+		query := &b.in[r.slot]
+		b.out[b.queued].Msghdr = unix.Msghdr{Name: query.Name, Namelen: query.Namelen, Iov: &b.outVec[i], Iovlen: 1}
+		b.queued++
 	}
 }
 
-// queue adds the reply to query i. A run of replies of one size to one client
-// goes as one message that the kernel cuts up, and so crosses its stack once.
-func (b *batch) queue(i, size int) {
-	b.outVec[i].SetLen(size)
-	if b.queued > 0 && size <= maxSegment {
-		last := &b.out[b.queued-1]
-		first := i - int(last.Iovlen)
-		if last.Iov == &b.outVec[first] && last.Iov.Len == b.outVec[i].Len && b.peers[first] == b.peers[i] {
-			cut := &b.cuts[first]
-			cut.Level, cut.Type, cut.size = unix.SOL_UDP, unix.UDP_SEGMENT, uint16(size)
-			cut.SetLen(unix.CmsgLen(int(unsafe.Sizeof(cut.size))))
-			last.Control = (*byte)(unsafe.Pointer(cut))
-			last.SetControllen(int(unsafe.Sizeof(*cut)))
-			last.Iovlen++
-			return
-		}
-	}
-	b.out[b.queued].Msghdr = unix.Msghdr{Name: b.in[i].Name, Namelen: b.in[i].Namelen, Iov: &b.outVec[i], Iovlen: 1}
-	b.queued++
+// extend adds the next buffer to message, as a datagram of its own.
+func (c *segmentSize) extend(message *unix.Msghdr, size int) {
+	c.Level, c.Type, c.size = unix.SOL_UDP, unix.UDP_SEGMENT, uint16(size)
+	c.SetLen(unix.CmsgLen(int(unsafe.Sizeof(c.size))))
+	message.Control = (*byte)(unsafe.Pointer(c))
+	message.SetControllen(int(unsafe.Sizeof(*c)))
+	message.Iovlen++
 }
 
 func newBatch() *batch {
 	b := new(batch)
 	for i := range batchSize {
-		b.inVec[i].Base, b.outVec[i].Base = &b.queries[i][0], &b.replies[i][0]
+		b.inVec[i].Base = &b.queries[i][0]
 		b.inVec[i].SetLen(maxQuery)
 		// The kernel shortens Namelen to the size of the socket's addresses.
 		b.in[i].Msghdr = unix.Msghdr{Name: &b.peers[i][0], Namelen: unix.SizeofSockaddrInet6, Iov: &b.inVec[i], Iovlen: 1}

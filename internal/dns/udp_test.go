@@ -18,26 +18,30 @@ func TestBatchGivesEachClientItsOwnReplies(t *testing.T) {
 		}
 	})
 	clients := []client{r.dial("udp"), r.dial("udp")}
-	sent := make([][]*miekg.Msg, len(clients))
-	clients[0].send("evil.example")
+	sent := []map[uint16]string{{}, {}}
+	r.dial("udp").send("evil.example")
+	var id uint16
 	random := rand.New(rand.NewPCG(3, 4))
 	for range 40 {
 		who, name := random.IntN(len(clients)), []string{"a.localhost", "longer.localhost"}[random.IntN(2)]
 		for range 1 + random.IntN(4) {
+			id++
 			query := question(name, miekg.TypeA)
+			query.Id = id
 			if query.Response = random.IntN(8) == 0; !query.Response { // a response leaves a gap
-				sent[who] = append(sent[who], query)
+				sent[who][id] = name + ". NOERROR 127.0.0.1"
 			}
 			check(t, clients[who].WriteMsg(query))
 		}
 	}
 	close(gate)
-	clients[0].expect("NXDOMAIN")
 	for who, c := range clients {
-		for _, query := range sent[who] {
+		got := map[uint16]string{}
+		for range sent[who] {
 			m := c.receive()
-			equal(t, "reply", []any{m.Id, m.Question, summary(m)}, []any{query.Id, query.Question, "NOERROR 127.0.0.1"})
+			got[m.Id] = m.Question[0].Name + " " + summary(m)
 		}
+		equal(t, "replies", got, sent[who])
 	}
 }
 
