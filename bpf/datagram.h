@@ -1,0 +1,120 @@
+// Judges every packet that is not from a TCP socket: UDP, ICMP and raw.
+#pragma once
+
+#include "stream.h"
+
+// Threads send on one UDP socket with no lock, so the peer that it remembers is written only once.
+enum peer_claim {
+	PEER_UNSET,
+	PEER_BEING_SET,
+	PEER_SET,
+};
+
+static __always_inline bool remembers(const struct socket_state *state, const struct endpoint *peer)
+{
+	return *(volatile __u32 *)&state->peer_claim == PEER_SET && same_endpoint(&state->peer, peer);
+}
+
+static __always_inline void remember(struct socket_state *state, const struct question *q)
+{
+	if (__sync_val_compare_and_swap(&state->peer_claim, PEER_UNSET, PEER_BEING_SET) == PEER_UNSET) {
+		state->peer = q->peer;
+		__sync_lock_test_and_set(&state->peer_claim, PEER_SET);
+		count(COUNTER_ALLOWED);
+	}
+	if (remembers(state, &q->peer)) {
+		state->until = q->until;
+		state->generation = q->generation;
+	}
+}
+
+// Records who spoke first, unless that is known.
+static __always_inline void open_exchange(struct __sk_buff *skb, const struct endpoint *peer, __u32 role)
+{
+	struct exchange_key key = {bpf_get_socket_cookie(skb), *peer, 0};
+
+	if (!bpf_map_lookup_elem(&exchanges, &key))
+		bpf_map_update_elem(&exchanges, &key, &role, BPF_NOEXIST);
+}
+
+// Decides again, as on a reply, if the peer spoke first.
+VERIFIED_ONCE int decide_as_reply(struct __sk_buff *skb, const struct socket_state *state, struct question *q)
+{
+	if (!state || !q)
+		return 0;
+	struct exchange_key key = {bpf_get_socket_cookie(skb), q->peer, 0};
+	__u32 *role = bpf_map_lookup_elem(&exchanges, &key);
+
+	if (!role || *role != ROLE_INBOUND)
+		return 0;
+	q->inbound = true;
+	q->own = is_from_this_machine(skb, state, &q->peer.addr);
+	return decide(q);
+}
+
+VERIFIED_ONCE int judge_udp(struct __sk_buff *skb, struct socket_state *state, const struct packet *packet)
+{
+	struct settings *settings = current_settings();
+
+	if (!state || !packet || !settings)
+		return REFUSE;
+	struct question q = {.peer = packet->to,
+	                     .local_port = packet->from.port,
+	                     .transport = PROTO_UDP,
+	                     .shown = SHOWN_NOTHING};
+	int recipient = find_recipient(skb, packet);
+	bool local = stays_here(skb, state, &q.peer.addr);
+
+	if (recipient == LISTENER_DAEMON)
+		return introduce(state, &packet->from, PROTO_UDP);
+	// A lookup goes to the daemon or nowhere, whoever may have taken its port.
+	if (state->daemon_port == q.peer.port && state->daemon_port && is_loopback(&q.peer.addr))
+		return REFUSE;
+	q.own = local && (recipient == LISTENER_OWN || recipient == LISTENER_NONE);
+	decide(&q);
+	if (recipient == LISTENER_OTHER_DAEMON)
+		answer(&q, VERDICT_DENY, REASON_PRIVATE);
+	else if (q.peer.port == DNS_PORT && q.reason != REASON_FLOOR) // it went round the redirect
+		answer(&q, VERDICT_DENY, REASON_PROTOCOL);
+	else if (q.verdict != VERDICT_ALLOW)
+		decide_as_reply(skb, state, &q);
+	if (q.verdict != VERDICT_ALLOW || !remembers(state, &q.peer))
+		report(&q, state, PROTO_UDP);
+	if (!passes(&q))
+		return REFUSE;
+	if (!q.own)
+		open_exchange(skb, &q.peer, ROLE_OUTBOUND);
+	// The tag tells ingress that the sender is inside, whatever source port it has borrowed.
+	if (is_on_loopback(skb))
+		skb->priority = settings->tag;
+	else
+		remember(state, &q);
+	return PASS;
+}
+
+VERIFIED_ONCE int judge_datagram(struct __sk_buff *skb, struct socket_state *state, __u32 socket_type)
+{
+	struct packet packet = {};
+
+	if (!state || !read_packet(skb, &packet))
+		return REFUSE;
+	bool icmp = packet.protocol == IPPROTO_ICMP || packet.protocol == IPPROTO_ICMPV6;
+
+	if (packet.protocol == IPPROTO_UDP && socket_type != SOCK_RAW && !has_options(skb)) {
+		if (remembers(state, &packet.to) && is_current(state))
+			return PASS;
+		return judge_udp(skb, state, &packet);
+	}
+	struct question q = {
+	    .peer.addr = packet.to.addr,
+	    .transport = PROTO_OTHER,
+	    .own = icmp && stays_here(skb, state, &packet.to.addr),
+	    .shown = SHOWN_NOTHING,
+	};
+
+	decide(&q);
+	if (has_options(skb) && q.reason != REASON_FLOOR)
+		answer(&q, VERDICT_DENY, REASON_PROTOCOL);
+	report(&q, state, icmp ? PROTO_ICMP : PROTO_OTHER);
+	return passes(&q) ? PASS : REFUSE;
+}

@@ -1,0 +1,272 @@
+// Reads the server name from a TLS ClientHello as its bytes pass, in pieces of any size.
+// What it cannot read with certainty it calls unreadable.
+#pragma once
+
+#include "maps.h"
+
+#define MAX_HELLO 16384
+// With the records' headers. It keeps the hello below the reach of TCP's urgent pointer.
+#define MAX_HELLO_STREAM 60000
+#define MAX_NAME 254 // with a trailing dot
+
+#define RECORD_FIRST_TYPE 20
+#define RECORD_ALERT 21
+#define RECORD_HANDSHAKE 22
+#define RECORD_LAST_TYPE 23
+#define TLS_MAJOR 3
+// Go's servers take a first record of any major version below this.
+#define LAX_MAJOR_LIMIT 16
+#define CLIENT_HELLO 1
+#define VERSION_AND_RANDOM 34
+#define EXTENSION_SERVER_NAME 0
+
+#define GO_ON 0
+#define STOP 1
+
+enum field {
+	FIELD_START,
+	FIELD_MESSAGE_TYPE,
+	FIELD_MESSAGE_LENGTH,
+	FIELD_SESSION_LENGTH,
+	FIELD_CIPHERS_LENGTH,
+	FIELD_COMPRESSION_LENGTH,
+	FIELD_EXTENSIONS_LENGTH,
+	FIELD_EXTENSION_HEADER,
+	FIELD_NAME_LIST_LENGTH,
+	FIELD_NAME_HEADER,
+	FIELD_NAME,
+};
+
+// Ends the reading without a name. Bytes that no server would take for TLS are plain.
+static __always_inline int give_up(struct socket_state *state)
+{
+	state->shown = state->hello.is_tls ? SHOWN_UNREADABLE : SHOWN_PLAIN;
+	state->hello.done = true;
+	return STOP;
+}
+
+static __always_inline int distrust(struct socket_state *state)
+{
+	state->hello.is_tls = true;
+	return give_up(state);
+}
+
+static __always_inline int expect(struct hello *hello, __u32 skip, enum field field, __u32 size)
+{
+	hello->skip = skip;
+	hello->field = field;
+	hello->want = size;
+	hello->value = 0;
+	return GO_ON;
+}
+
+static __always_inline void consume(struct hello *hello, __u32 size)
+{
+	hello->at += size;
+	hello->record_left -= size;
+	hello->left -= size;
+}
+
+VERIFIED_ONCE int take_record_header_byte(struct socket_state *state, __u32 byte)
+{
+	if (!state)
+		return STOP;
+	struct hello *hello = &state->hello;
+
+	switch (hello->header_read++) {
+	case 0:
+		hello->record_type = byte;
+		return byte < RECORD_FIRST_TYPE || byte > RECORD_LAST_TYPE ? give_up(state) : GO_ON;
+	case 1:
+		hello->is_tls |= byte == TLS_MAJOR;
+		return byte >= LAX_MAJOR_LIMIT ? give_up(state) : GO_ON;
+	case 2:
+		return GO_ON;
+	case 3:
+		hello->record_length = byte << 8;
+		return GO_ON;
+	}
+	hello->record_length |= byte;
+	hello->header_read = 0;
+	// Servers pass over a warning, and would read a hello behind it.
+	if (hello->record_type == RECORD_ALERT && hello->record_length == 2)
+		return distrust(state);
+	if (hello->record_type != RECORD_HANDSHAKE || !hello->record_length)
+		return give_up(state);
+	hello->record_left = hello->record_length;
+	return GO_ON;
+}
+
+// Lowers the name's case, eight letters at a time, and drops a trailing dot.
+static __always_inline void fold_name(struct grant_key *named)
+{
+	const __u64 ones = 0x0101010101010101, high_bits = ones * 0x80;
+	__u64 *words = (__u64 *)named->name;
+	__u8 last = named->name_length - 1;
+
+	if (named->name[last] == '.') {
+		named->name[last] = 0;
+		named->name_length--;
+	}
+	for (int i = 0; i < NAME_SIZE / 8 && words[i]; i++) {
+		__u64 low = words[i] & ~high_bits;
+		__u64 capitals =
+		    ((low + ones * (0x80 - 'A')) ^ (low + ones * (0x7f - 'Z'))) & ~words[i] & high_bits;
+
+		words[i] |= capitals >> 2;
+	}
+}
+
+// Acts on a field that has been read whole, and says what comes next.
+VERIFIED_ONCE int take_field(struct socket_state *state)
+{
+	if (!state)
+		return STOP;
+	struct hello *hello = &state->hello;
+	__u32 value = hello->value;
+
+	switch (hello->field) {
+	case FIELD_MESSAGE_TYPE:
+		if (value != CLIENT_HELLO)
+			return give_up(state);
+		hello->is_tls = true;
+		return expect(hello, 0, FIELD_MESSAGE_LENGTH, 3);
+	case FIELD_MESSAGE_LENGTH:
+		hello->left = value;
+		return value > MAX_HELLO ? give_up(state)
+		                         : expect(hello, VERSION_AND_RANDOM, FIELD_SESSION_LENGTH, 1);
+	case FIELD_SESSION_LENGTH:
+		return expect(hello, value, FIELD_CIPHERS_LENGTH, 2);
+	case FIELD_CIPHERS_LENGTH:
+		return expect(hello, value, FIELD_COMPRESSION_LENGTH, 1);
+	case FIELD_COMPRESSION_LENGTH:
+		return expect(hello, value, FIELD_EXTENSIONS_LENGTH, 2);
+	case FIELD_EXTENSIONS_LENGTH:
+		return value != hello->left ? give_up(state) : expect(hello, 0, FIELD_EXTENSION_HEADER, 4);
+	case FIELD_EXTENSION_HEADER:
+		if (value >> 16 != EXTENSION_SERVER_NAME)
+			return expect(hello, value & 0xffff, FIELD_EXTENSION_HEADER, 4);
+		// The extension must hold a list of exactly one name, and be the only one of its kind.
+		hello->name_size = value - 5;
+		if (hello->has_name || !hello->name_size || hello->name_size > MAX_NAME)
+			return give_up(state);
+		return expect(hello, 0, FIELD_NAME_LIST_LENGTH, 2);
+	case FIELD_NAME_LIST_LENGTH:
+		return value != hello->name_size + 3 ? give_up(state)
+		                                     : expect(hello, 0, FIELD_NAME_HEADER, 3);
+	case FIELD_NAME_HEADER: // the type, which is 0 for a host name, and the length
+		__builtin_memset(state->named.name, 0, NAME_SIZE);
+		state->named.name_length = 0;
+		return value != hello->name_size ? give_up(state) : expect(hello, 0, FIELD_NAME, value);
+	default:
+		fold_name(&state->named);
+		hello->has_name = true;
+		state->shown = SHOWN_NAME;
+		return expect(hello, 0, FIELD_EXTENSION_HEADER, 4);
+	}
+}
+
+// Copies up to size bytes of the field from the packet, and returns how many, or 0 on failure.
+VERIFIED_ONCE int read_field(struct __sk_buff *skb, struct socket_state *state, __u64 size)
+{
+	__u64 last = size - 1;
+
+	barrier_var(last); // older verifiers learn that size is not 0 only from this form
+	if (!state || last >= MAX_NAME)
+		return 0;
+	size = last + 1;
+	struct hello *hello = &state->hello;
+	struct grant_key *named = &state->named;
+	__be32 number = 0;
+
+	if (hello->field != FIELD_NAME) {
+		if (bpf_skb_load_bytes(skb, hello->at, &number, last % sizeof(number) + 1))
+			return 0;
+		hello->value = (__u64)hello->value << 8 * size | bpf_ntohl(number) >> (32 - 8 * size);
+		return size;
+	}
+	// The verifier cannot tell that offset and size fit together, so a name that was cut is
+	// finished byte by byte.
+	if (named->name_length) {
+		size = 1;
+		if (bpf_skb_load_bytes(skb, hello->at, &named->name[(__u8)named->name_length], 1))
+			return 0;
+	} else if (bpf_skb_load_bytes(skb, hello->at, named->name, size)) {
+		return 0;
+	}
+	named->name_length += size;
+	return size;
+}
+
+// Takes one byte of a record's header, or as much of the next field as the record and packet hold.
+VERIFIED_ONCE int step_hello(struct __sk_buff *skb, struct socket_state *state)
+{
+	if (!state || state->hello.at >= state->hello.end)
+		return STOP;
+	struct hello *hello = &state->hello;
+
+	if (!hello->record_left) {
+		__u8 byte;
+
+		if (bpf_skb_load_bytes(skb, hello->at++, &byte, 1))
+			return distrust(state);
+		return take_record_header_byte(state, byte);
+	}
+	__u32 at_hand = min(hello->end - hello->at, hello->record_left);
+	__u32 skipped = min(hello->skip, at_hand), size = min(hello->want, at_hand - skipped);
+
+	consume(hello, skipped);
+	hello->skip -= skipped;
+	if (size) {
+		size = read_field(skb, state, size);
+		if (!size)
+			return distrust(state);
+		consume(hello, size);
+		hello->want -= size;
+		if (!hello->want && take_field(state) == STOP)
+			return STOP;
+	}
+	if (hello->field == FIELD_EXTENSION_HEADER && hello->want == 4 && hello->skip == hello->left) {
+		// Only the last extension's body remains.
+		if (hello->left)
+			return GO_ON;
+		hello->done = true;
+		return hello->has_name && !hello->record_left ? STOP : give_up(state);
+	}
+	return hello->skip + hello->want > hello->left ? give_up(state) : GO_ON;
+}
+
+struct hello_loop {
+	struct __sk_buff *skb;
+	struct socket_state *state;
+};
+
+static long next_hello_step(__u32 step __attribute__((unused)), struct hello_loop *loop)
+{
+	return low_bit(step_hello(loop->skb, loop->state));
+}
+
+// Reads the packet's bytes from start to its end, which must be the stream's next.
+// It updates state->shown, and sets hello.done when there is nothing more to learn.
+VERIFIED_ONCE int read_hello(struct __sk_buff *skb, struct socket_state *state, __u32 start)
+{
+	struct hello_loop loop = {skb, state};
+
+	if (!state)
+		return STOP;
+	struct hello *hello = &state->hello;
+
+	if (hello->field == FIELD_START) {
+		hello->left = MAX_HELLO;
+		expect(hello, 0, FIELD_MESSAGE_TYPE, 1);
+	}
+	hello->at = start;
+	hello->end = skb->len;
+	// Each step takes a byte or more.
+	bpf_loop(min(hello->end - start, MAX_HELLO_STREAM), next_hello_step, &loop, 0);
+	hello->next_seq += hello->at - start;
+	if (hello->next_seq - hello->first_seq >= MAX_HELLO_STREAM ||
+	    (!hello->done && hello->at < hello->end))
+		distrust(state);
+	return STOP;
+}

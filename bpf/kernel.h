@@ -1,0 +1,87 @@
+// What the programs use of the kernel. Its structures list only the fields that are read, and the
+// loader finds their offsets in the running kernel.
+#pragma once
+
+#include <stdbool.h>
+#include <linux/bpf.h>
+#include <linux/errno.h>
+#include <linux/in.h>
+#include <linux/in6.h>
+#include <linux/ip.h>
+#include <linux/ipv6.h>
+#include <linux/tcp.h>
+#include <bpf/bpf_helpers.h>
+#include <bpf/bpf_endian.h>
+#include <bpf/bpf_core_read.h>
+
+#define AF_INET 2
+#define SOCK_STREAM 1
+#define SOCK_DGRAM 2
+#define SOCK_RAW 3
+#define LOOPBACK_IFINDEX 1
+
+// What a hook returns.
+#define REFUSE 0
+#define PASS 1
+
+#define min(a, b) ((a) < (b) ? (a) : (b))
+#define max(a, b) ((a) > (b) ? (a) : (b))
+
+// The verifier checks a global function once, not once for each path that reaches it. In return
+// the function must test its pointer arguments for NULL, and Linux 6.1 takes none of them as a
+// map's key.
+#define VERIFIED_ONCE __noinline
+
+// Shows the verifier, which knows nothing of a global function's result, that it is 0 or 1.
+static __always_inline int low_bit(__u64 result)
+{
+	barrier_var(result);
+	return result & 1;
+}
+
+// False on a locked-down kernel. The verifier then skips what depends on it.
+const volatile bool can_read_kernel = false;
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+struct sk_buff {
+	unsigned int end;
+	unsigned char *head;
+};
+
+struct skb_shared_info {
+	__u8 flags;
+};
+
+struct bpf_sock_addr_kern {
+	void *uaddr;
+	__u32 uaddrlen;
+};
+
+struct ns_common {
+	unsigned int inum;
+};
+
+struct pid_namespace {
+	struct ns_common ns;
+};
+
+struct upid {
+	int nr;
+	struct pid_namespace *ns;
+};
+
+struct pid {
+	unsigned int level;
+	struct upid numbers[1];
+};
+
+struct task_struct {
+	struct task_struct *group_leader;
+	struct pid *thread_pid;
+};
+
+#pragma clang attribute pop
+
+// SKBFL_ZEROCOPY_ENABLE and SKBFL_SHARED_FRAG.
+#define SKB_PAGES_SHARED 0x3

@@ -1,0 +1,82 @@
+// Who is at an address of this machine.
+#pragma once
+
+#include "maps.h"
+#include "packet.h"
+
+enum listener {
+	LISTENER_NONE,
+	LISTENER_OWN,    // a socket of the guarded cgroup
+	LISTENER_DAEMON, // this guard's
+	LISTENER_OTHER_DAEMON,
+	LISTENER_OTHER,
+};
+
+static __always_inline bool is_local_address(__u64 netns, const struct address *addr)
+{
+	struct local_key key = {netns, *addr};
+
+	return is_loopback(addr) || bpf_map_lookup_elem(&local_addresses, &key);
+}
+
+// Whether a peer's packet is from a program on this machine. A container sees those come from
+// one of the host's addresses.
+VERIFIED_ONCE int is_from_this_machine(struct __sk_buff *skb, const struct socket_state *state,
+                                       const struct address *peer)
+{
+	struct settings *settings = current_settings();
+
+	if (is_on_loopback(skb))
+		return true;
+	return state && peer && settings && state->netns != settings->home_netns && !is_loopback(peer) &&
+	       is_local_address(settings->home_netns, peer);
+}
+
+// Whether a packet stays on this machine. The device alone does not tell: transparent proxies have
+// other hosts' traffic routed through loopback.
+static __always_inline bool stays_here(struct __sk_buff *skb, const struct socket_state *state,
+                                       const struct address *to)
+{
+	return is_on_loopback(skb) && is_local_address(state->netns, to);
+}
+
+static __always_inline enum listener classify(struct bpf_sock *sk)
+{
+	struct settings *settings = current_settings();
+
+	if (bpf_sk_storage_get(&sockets, sk, NULL, 0))
+		return LISTENER_OWN;
+	if ((sk->priority & TAG_MASK) != TAG_PREFIX)
+		return LISTENER_OTHER;
+	return settings && sk->priority == settings->tag ? LISTENER_DAEMON : LISTENER_OTHER_DAEMON;
+}
+
+// Whose socket would get a packet. A wildcard listener matches any address at all, so the caller
+// must know that the destination is on this machine.
+static __always_inline enum listener find_listener(void *ctx, bool tcp, const struct endpoint *from,
+                                                   const struct endpoint *to)
+{
+	struct bpf_sock_tuple tuple = {};
+	__u32 size = sizeof(tuple.ipv6);
+
+	if (is_ipv4(&to->addr)) {
+		size = sizeof(tuple.ipv4);
+		tuple.ipv4.saddr = from->addr.words[3];
+		tuple.ipv4.daddr = to->addr.words[3];
+		tuple.ipv4.sport = bpf_htons(from->port);
+		tuple.ipv4.dport = bpf_htons(to->port);
+	} else {
+		*(struct address *)tuple.ipv6.saddr = from->addr;
+		*(struct address *)tuple.ipv6.daddr = to->addr;
+		tuple.ipv6.sport = bpf_htons(from->port);
+		tuple.ipv6.dport = bpf_htons(to->port);
+	}
+	struct bpf_sock *sk = tcp ? bpf_sk_lookup_tcp(ctx, &tuple, size, BPF_F_CURRENT_NETNS, 0)
+	                          : bpf_sk_lookup_udp(ctx, &tuple, size, BPF_F_CURRENT_NETNS, 0);
+	if (!sk)
+		return LISTENER_NONE;
+	enum listener listener = classify(sk);
+
+	bpf_sk_release(sk);
+	return listener;
+}

@@ -1,0 +1,158 @@
+package loader
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/btf"
+	"github.com/cilium/ebpf/link"
+
+	"github.com/egressd/egressd/bpf"
+)
+
+// The hooks, in the order in which they are attached.
+var (
+	callHooks = []string{
+		bpf.GuardProgSockCreate, bpf.GuardProgRecvmsg4, bpf.GuardProgRecvmsg6, bpf.GuardProgGetpeername4,
+		bpf.GuardProgGetpeername6, bpf.GuardProgConnect4, bpf.GuardProgConnect6, bpf.GuardProgSendmsg4,
+		bpf.GuardProgSendmsg6,
+	}
+	unixHooks   = []string{bpf.GuardProgConnectUnix, bpf.GuardProgSendmsgUnix}
+	packetHooks = []string{bpf.GuardProgIngress, bpf.GuardProgEgress}
+)
+
+func supportedHooks() []string {
+	if Supported().UnixPaths {
+		return slices.Concat(callHooks, unixHooks, packetHooks)
+	}
+	return slices.Concat(callHooks, packetHooks)
+}
+
+// Programs are a guard's programs, verified and ready to attach.
+type Programs struct {
+	guard      *Guard
+	collection *ebpf.Collection
+}
+
+// Load has the kernel verify the programs. It changes nothing that is in force.
+func (g *Guard) Load() (*Programs, error) {
+	collection, err := g.load(supportedHooks())
+	return &Programs{g, collection}, err
+}
+
+func (g *Guard) load(programs []string) (*ebpf.Collection, error) {
+	spec := g.spec.Copy()
+	for name := range spec.Programs {
+		if !slices.Contains(programs, name) {
+			delete(spec.Programs, name)
+		}
+	}
+	options := ebpf.CollectionOptions{MapReplacements: g.maps}
+	if err := spec.Variables[bpf.GuardVarCanReadKernel].Set(Supported().ReadsKernel); err != nil {
+		return nil, err
+	}
+	if !Supported().ReadsKernel {
+		// The reads are then dead code, and need no offsets from a kernel that may have no BTF.
+		options.Programs.KernelTypes = spec.Types
+	}
+	options.Cache = btf.NewCache()
+	collection, err := ebpf.NewCollectionWithOptions(spec, options)
+	if err != nil {
+		return nil, fmt.Errorf("load the BPF programs: %w", err)
+	}
+	return collection, nil
+}
+
+// Close releases the programs. Those that were attached stay.
+func (p *Programs) Close() { p.collection.Close() }
+
+// Attach puts every hook on a cgroup. A hook that is there already has its program replaced,
+// with no gap. If packets were not being judged yet, it calls beforePackets once new sockets are
+// covered, which is the moment for AdoptSocket.
+func (p *Programs) Attach(cgroupPath string, cgroupID uint64, beforePackets func() error) error {
+	cgroup, err := os.Open(cgroupPath)
+	if err != nil {
+		return fmt.Errorf("open the cgroup: %w", err)
+	}
+	defer cgroup.Close()
+	for _, hook := range supportedHooks() {
+		if hook == packetHooks[0] && !p.guard.isAttached(bpf.GuardProgEgress, cgroupID) {
+			if err := beforePackets(); err != nil {
+				return err
+			}
+		}
+		if err := p.attach(hook, cgroup, cgroupID); err != nil {
+			return fmt.Errorf("attach the %s hook: %w", hook, err)
+		}
+	}
+	return nil
+}
+
+func (p *Programs) attach(hook string, cgroup *os.File, cgroupID uint64) error {
+	program, path := p.collection.Programs[hook], p.guard.linkPath(hook)
+	if p.guard.isAttached(hook, cgroupID) {
+		pinned, err := link.LoadPinnedLink(path, nil)
+		if err != nil {
+			return err
+		}
+		defer pinned.Close()
+		return pinned.Update(program)
+	}
+	if err := detach(path); err != nil { // left from a cgroup that is gone
+		return err
+	}
+	// AttachCgroup could fall back to an attachment that cannot be pinned.
+	attached, err := link.AttachRawLink(link.RawLinkOptions{
+		Target: int(cgroup.Fd()), Program: program, Attach: p.guard.spec.Programs[hook].AttachType,
+	})
+	if err != nil {
+		return err
+	}
+	defer attached.Close()
+	return attached.Pin(path)
+}
+
+// detach ends a pinned link at once. Unpinning alone would leave that to the kernel's leisure.
+func detach(path string) error {
+	pinned, err := link.LoadPinnedLink(path, nil)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer pinned.Close()
+	if err := pinned.Detach(); err != nil {
+		return err
+	}
+	return pinned.Unpin()
+}
+
+func (g *Guard) linkPath(hook string) string { return filepath.Join(g.dir, linkPrefix+hook) }
+
+// isAttached is false too for the pin of a removed cgroup, whose link reports id 0.
+func (g *Guard) isAttached(hook string, cgroupID uint64) bool {
+	pinned, err := link.LoadPinnedLink(g.linkPath(hook), nil)
+	if err != nil {
+		return false
+	}
+	defer pinned.Close()
+	info, err := pinned.Info()
+	return err == nil && cgroupID != 0 && info.Cgroup() != nil && info.Cgroup().CgroupId == cgroupID
+}
+
+// Hooks asks the kernel which hooks are on the cgroup with that id, and which are not.
+func (g *Guard) Hooks(cgroupID uint64) (attached, missing []string) {
+	for _, hook := range supportedHooks() {
+		if g.isAttached(hook, cgroupID) {
+			attached = append(attached, hook)
+		} else {
+			missing = append(missing, hook)
+		}
+	}
+	return attached, missing
+}

@@ -1,0 +1,94 @@
+package loader
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	bpffs   = "/sys/fs/bpf"
+	pinRoot = bpffs + "/egressd"
+
+	// mapsFolder carries the schema number, as the kernel compares only the sizes of keys and
+	// values. It covers the layout and the meaning of every map.
+	mapsFolder = mapsPrefix + "1"
+	mapsPrefix = "maps_v"
+	linkPrefix = "link_"
+)
+
+// pinDir spells a cgroup's name as one file name. bpffs takes no dots.
+func pinDir(name string) (string, error) {
+	escaped := strings.ReplaceAll(url.PathEscape(name), ".", "%2E")
+	if escaped == "" || len(escaped) > unix.NAME_MAX {
+		return "", fmt.Errorf("cannot guard the cgroup %q: its path must have 1 to %d bytes, counting 3 for a dot or slash", name, unix.NAME_MAX)
+	}
+	return filepath.Join(pinRoot, escaped), nil
+}
+
+// Pinned lists the cgroups that have a guard, whole or not.
+func Pinned() ([]string, error) {
+	entries, err := os.ReadDir(pinRoot)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("list the guards: %w", err)
+	}
+	var names []string
+	for _, entry := range entries {
+		if name, err := url.PathUnescape(entry.Name()); err == nil {
+			names = append(names, name)
+		}
+	}
+	return names, nil
+}
+
+func checkSchema(dir string) error {
+	entries, _ := os.ReadDir(dir) // a guard that is not there has no schema
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), mapsPrefix) && entry.Name() != mapsFolder {
+			return fmt.Errorf("%s was pinned by a newer egressd, and stays in force: use that release, or `egressd detach` first", dir)
+		}
+	}
+	return nil
+}
+
+func mountBPFFS() error {
+	if isBPFFS() {
+		return nil
+	}
+	if err := unix.Mount("bpf", bpffs, "bpf", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "mode=0700"); err != nil {
+		return fmt.Errorf("mount the BPF file system on %s: %w", bpffs, err)
+	}
+	return nil
+}
+
+func isBPFFS() bool {
+	var info unix.Statfs_t
+	return unix.Statfs(bpffs, &info) == nil && info.Type == unix.BPF_FS_MAGIC
+}
+
+// Remove detaches and unpins a guard of any schema. Its hooks are gone when it returns.
+func Remove(name string) error {
+	dir, err := pinDir(name)
+	if err != nil {
+		return err
+	}
+	entries, err := os.ReadDir(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return ErrNotPinned
+	}
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), linkPrefix) {
+			err = errors.Join(err, detach(filepath.Join(dir, entry.Name())))
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return os.RemoveAll(dir)
+}

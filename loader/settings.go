@@ -1,0 +1,140 @@
+package loader
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/egressd/egressd/bpf"
+	"github.com/egressd/egressd/policy"
+)
+
+// Settings is what the kernel holds of a policy besides its rules.
+type Settings struct {
+	Mode       policy.Mode
+	Strict     bool
+	PauseUntil time.Duration // since boot
+	// Sealed is true until a daemon has applied a policy.
+	Sealed bool
+}
+
+// Daemon tells the programs how to recognise the daemon.
+type Daemon struct {
+	Tag          uint32 // from TagFor; the priority of its listening sockets
+	Netns        uint64 // its network namespace's cookie
+	PIDNamespace uint32 // its PID namespace's inode, or 0 for the initial one
+}
+
+// TagFor returns the socket priority that marks the daemon of a cgroup.
+func TagFor(cgroupID uint64) uint32 {
+	const prefix, rest = 0xe6000000, 0x00ffffff
+	return prefix | uint32(cgroupID)&rest
+}
+
+// Apply puts a policy's address rules and settings in force, all with one write. Every open socket
+// is judged again at its next packet. On an error the old policy stays.
+func (g *Guard) Apply(p *policy.Policy, pauseUntil time.Duration, daemon Daemon) error {
+	g.rules.mu.Lock()
+	defer g.rules.mu.Unlock()
+	table, held, err := g.compileRules(p.AddressSpans())
+	defer func() {
+		for _, set := range held {
+			g.Release(set)
+		}
+	}()
+	if err != nil {
+		return err
+	}
+	listen, err := g.Acquire(p.ListenSpans())
+	if err != nil {
+		return err
+	}
+	held = append(held, listen)
+	_, current, err := g.current()
+	if err != nil {
+		return err
+	}
+	half, err := g.stageRules(table, current.Table)
+	if err != nil {
+		return err
+	}
+	err = g.switchTo(bpf.GuardSettings{
+		PauseUntil: uint64(pauseUntil), ListenSet: uint64(listen), HomeNetns: daemon.Netns, PidNamespace: daemon.PIDNamespace,
+		Tag: daemon.Tag, Mode: uint8(p.Mode.Value), Lenient: toFlag(!p.Strict.Value), Table: half,
+	})
+	if err == nil {
+		g.rules.held, held = held, g.rules.held
+	}
+	return err
+}
+
+func (g *Guard) switchTo(settings bpf.GuardSettings) error {
+	return g.changeSwitches(func(switches *bpf.GuardSwitches) error {
+		switches.Generation++
+		return g.maps[bpf.GuardMapSettings].Put(switches.Generation&1, &settings)
+	})
+}
+
+// ReportAllowed says whether allowed connections make events too.
+func (g *Guard) ReportAllowed(report bool) error {
+	return g.changeSwitches(func(switches *bpf.GuardSwitches) error {
+		switches.ReportAllowed = uint32(toFlag(report))
+		return nil
+	})
+}
+
+func (g *Guard) changeSwitches(change func(*bpf.GuardSwitches) error) error {
+	g.switchMu.Lock()
+	defer g.switchMu.Unlock()
+	switches, _, err := g.current()
+	if err != nil {
+		return err
+	}
+	if err = change(&switches); err == nil {
+		err = g.maps[bpf.GuardMapSwitches].Put(uint32(0), &switches)
+	}
+	if err != nil {
+		return fmt.Errorf("write the guard's settings: %w", err)
+	}
+	return nil
+}
+
+func (g *Guard) current() (switches bpf.GuardSwitches, settings bpf.GuardSettings, err error) {
+	if err = g.maps[bpf.GuardMapSwitches].Lookup(uint32(0), &switches); err == nil {
+		err = g.maps[bpf.GuardMapSettings].Lookup(switches.Generation&1, &settings)
+	}
+	if err != nil {
+		err = fmt.Errorf("read the guard's settings: %w", err)
+	}
+	return switches, settings, err
+}
+
+// Settings reads what is in force.
+func (g *Guard) Settings() (Settings, error) {
+	_, raw, err := g.current()
+	return Settings{
+		Mode: policy.Mode(raw.Mode), Strict: raw.Lenient == 0, PauseUntil: time.Duration(raw.PauseUntil), Sealed: raw.Tag == 0,
+	}, err
+}
+
+// UnixRule is what happens to a connection to one Unix socket.
+type UnixRule struct {
+	Verdict policy.Verdict
+	Reason  policy.Reason
+	Quiet   bool // it makes no event
+}
+
+// SetUnixRules replaces the rules for Unix sockets, by path as typed. "@" starts an abstract name.
+func (g *Guard) SetUnixRules(rules map[string]UnixRule) error {
+	wanted := make(map[bpf.GuardUnixPath]bpf.GuardUnixRule, len(rules))
+	for path, rule := range rules {
+		var key bpf.GuardUnixPath
+		if copy(key.Bytes[:], path); key.Bytes[0] == '@' {
+			key.Bytes[0] = 0
+		}
+		wanted[key] = bpf.GuardUnixRule{Verdict: uint8(rule.Verdict), Reason: uint8(rule.Reason), Quiet: toFlag(rule.Quiet)}
+	}
+	if err := replace(g.maps[bpf.GuardMapUnixRules], wanted, func(bpf.GuardUnixPath) bool { return true }); err != nil {
+		return fmt.Errorf("write the Unix socket rules: %w", err)
+	}
+	return nil
+}
