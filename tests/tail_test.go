@@ -89,3 +89,15 @@ socket.create_connection(("203.0.113.77", 443))`).Fails()
 		}
 	}
 }
+
+func TestMetricsCountRefusalsAndNameNoHost(t *testing.T) {
+	l := lab.New(t)
+	guard := l.Attach("", "--metrics", "127.0.0.1:9464")
+	events := guard.Tail()
+	curl(guard.Cgroup, "https://secret.test").Fails()
+	events.Await(lab.Event{Host: "secret.test"})
+	if page := curl(l.Outside, "http://127.0.0.1:9464/metrics").OK().Says(`reason="unlisted"`); strings.Contains(page.Stdout, "secret") {
+		t.Errorf("a host is in\n%s", page.Stdout)
+	}
+	curl(guard.Cgroup, "http://127.0.0.1:9464/metrics").Fails()
+}

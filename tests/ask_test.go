@@ -1,0 +1,56 @@
+package tests
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/egressd/egressd/tests/lab"
+)
+
+// heldRequest starts a request in watch mode, and returns once it has become a question.
+func heldRequest(l *lab.Lab, guard *lab.Guard, host string) *lab.Process {
+	client := guard.Start("curl", "-fsS", "https://"+host+"/")
+	l.Eventually("the question", func() bool { return strings.Contains(guard.Control("ask", "--json").Stdout, host) })
+	return client
+}
+
+func TestAnApprovalLetsTheHeldRequestThrough(t *testing.T) {
+	l := lab.New(t)
+	l.World.Site("wanted.test")
+	guard := l.Attach(`mode = "watch"`)
+	events := guard.Tail()
+	clients := []*lab.Process{heldRequest(l, guard, "wanted.test"), heldRequest(l, guard, "wanted.test")}
+	events.Await(lab.Event{Verdict: "ask", Host: "wanted.test"})
+	questions := guard.Control("ask", "--json").Says("curl -fsS https://wanted.test/").Stdout
+	if strings.Count(questions, "\n") != 1 {
+		t.Errorf("want one question for the repeats, got\n%s", questions)
+	}
+	wantUnasked(t, l, "wanted")
+
+	guard.Control("ask", "--approve", "wanted.test").OK()
+	for _, client := range clients {
+		client.Wait().OK().Says("hello from wanted.test")
+	}
+}
+
+func TestARefusalFailsTheHeldRequest(t *testing.T) {
+	l := lab.New(t)
+	l.World.Site("secret.test")
+	guard := l.Attach(`mode = "watch"`)
+	client := heldRequest(l, guard, "secret.test")
+	guard.Run("egressd", "ask", "--approve", "secret.test").Exits(2) // Not even as root.
+	guard.Control("ask", "--refuse", "secret.test").OK()
+	client.Wait().Fails()
+	wantUnasked(t, l, "secret")
+	curl(l.Outside, "https://secret.test").OK()
+}
+
+func TestWatchRefusesAnAddressUntilItIsApproved(t *testing.T) {
+	l := lab.New(t)
+	_, site := echoPair(l)
+	guard := l.Attach(`mode = "watch"`)
+	wantRefused(t, l, guard.Cgroup, "tcp", site.V4, echoPort)
+	l.Eventually("the question", func() bool { return strings.Contains(guard.Control("ask", "--json").Stdout, site.V4.String()) })
+	guard.Control("ask", "--approve", site.V4.String()).OK()
+	wantReached(t, guard.Cgroup, "tcp", lab.At(site.V4, echoPort))
+}
