@@ -100,6 +100,7 @@ func BenchmarkLongestLines(b *testing.B) {
 		"operands":      "curl " + strings.Repeat("a.test ", n),
 		"wrappers":      strings.Repeat("xargs ", n) + "curl",
 		"substitutions": strings.Repeat("curl $(", n) + "x" + strings.Repeat(")", n),
+		"arithmetic":    strings.Repeat("$((", n),
 		"ports":         "nc " + strings.Repeat("a", n) + strings.Repeat(" 1", n),
 	} {
 		b.Run(name, func(b *testing.B) {

@@ -14,6 +14,9 @@ import (
 // socksPort is also where curl and git look for a proxy of any other kind but HTTPS.
 const socksPort = "1080"
 
+// maxShared bounds a host, port or scheme that one argument lends to many others.
+const maxShared = 4 * policy.MaxNameLength
+
 // schemePorts adds to the schemes whose port policy.ParseTarget knows.
 var schemePorts = map[string]string{
 	"ftps": "990", "rsync": "873", "telnet": "23", "smtp": "25", "smtps": "465", "ldap": "389", "ldaps": "636",
@@ -94,6 +97,10 @@ var servicePorts = map[string]int{"ftp": 21, "ssh": 22, "telnet": 23, "smtp": 25
 func (f *finder) hostPort(w word, transport, host, port string) {
 	if number, named := servicePorts[port]; named {
 		port = strconv.Itoa(number)
+	}
+	if len(host)+len(port) > maxShared {
+		f.giveUp(w)
+		return
 	}
 	target := joinHostPort(host, port)
 	if transport == "udp" {

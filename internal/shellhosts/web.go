@@ -41,7 +41,7 @@ func (f *finder) curl(args []word) {
 		case "url":
 			urls = append(urls, o.value)
 		case "proto-default":
-			scheme = o.value.text
+			scheme = o.value.text[:min(len(o.value.text), maxShared)]
 		case "x", "proxy", "preproxy", "proxy1.0", "socks4", "socks4a", "socks5", "socks5-hostname":
 			f.proxy(o.value)
 		case "resolve":

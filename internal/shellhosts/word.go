@@ -60,7 +60,7 @@ func unquote(text *strings.Builder, parts []syntax.WordPart, inQuotes bool) {
 
 func unescape(text *strings.Builder, literal string, inQuotes bool) {
 	for i := 0; i < len(literal); i++ {
-		if literal[i] == '\\' && i+1 < len(literal) && (!inQuotes || strings.Contains("$`\"\\", literal[i+1:i+2])) {
+		if literal[i] == '\\' && i+1 < len(literal) && (!inQuotes || strings.ContainsAny(literal[i+1:i+2], "$`\"\\")) {
 			i++
 		}
 		text.WriteByte(literal[i])
