@@ -62,9 +62,10 @@ func TestResolve(t *testing.T) {
 	ensure(t, "system.slice/web.slice")
 	must(create("system.slice/web.slice/web.service"))
 	ensure(t, "docker")
+	pasted := " agent.slice/\r\n"
 	for spec, want := range map[string]string{
 		"agent.slice":                 "agent.slice",
-		" agent.slice/\r\n":           "agent.slice",
+		pasted:                        "agent.slice",
 		"ai-agents-ci.slice":          "ai.slice/ai-agents.slice/ai-agents-ci.slice",
 		"ai.slice/ai-agents.slice":    "ai.slice/ai-agents.slice",
 		"/sys/fs/cgroup//agent.slice": "agent.slice",

@@ -84,9 +84,9 @@ func madeBySystemd(name string) bool {
 // running keeps its bare name.
 func (t tree) findUnit(unit string) string {
 	name := unit
-	_ = filepath.WalkDir(t.dir, func(dir string, entry fs.DirEntry, err error) error {
+	_ = filepath.WalkDir(t.dir, func(dir string, entry fs.DirEntry, _ error) error {
 		switch {
-		case err != nil || !entry.IsDir() || dir == t.dir:
+		case entry == nil || !entry.IsDir() || dir == t.dir:
 		case entry.Name() == unit:
 			name, _ = below(t.dir, dir)
 			return fs.SkipAll

@@ -12,14 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const (
-	runDir = "/run"
-	// maxMirrored is the most entries that a directory outside /run may have
-	// and still be mirrored. Each costs a mount.
-	maxMirrored = 256
-	// maxSymlinks is the kernel's own limit for one path.
-	maxSymlinks = 40
-)
+// maxSymlinks is the kernel's own limit for one path.
+const maxSymlinks = 40
 
 // hider keeps sockets out of this mount namespace.
 //
@@ -59,6 +53,13 @@ func newHider(paths []string, who account) (*hider, error) {
 			return nil, fmt.Errorf("mirroring %q: %w", dir, err)
 		}
 	}
+	w.forgetMounts()
+	// A mirror that lags shows too little, but a cover that lags shows too much.
+	for target := range h.targets {
+		if !inRun(target) && filepath.Dir(target) != h.tmuxDir {
+			return h, h.update()
+		}
+	}
 	return h, h.coverAll()
 }
 
@@ -67,6 +68,7 @@ func (h *hider) update(more ...string) error {
 	if len(more) > 0 && !slices.ContainsFunc(more, func(path string) bool { return filepath.IsAbs(path) && !h.paths[path] }) {
 		return nil
 	}
+	h.watcher.armed = true
 	// Covers first, since a socket is open until it has one.
 	err := h.coverAll()
 	for _, m := range h.mirrors {
@@ -118,70 +120,9 @@ func follow(path string, readlink func(string) string) string {
 	return resolved
 }
 
-// planMirrors chooses the directories to mirror: for each socket, all from the
-// outermost that suits down to its own. Below /run that is /run itself, since
-// services remove their directories when they stop.
-func (h *hider) planMirrors(who account) {
-	if dir, ok := makeTmuxDir(who); ok {
-		h.tmuxDir, h.mirrored[dir] = dir, true
-		h.tmuxKnown, _ = filepath.Glob(dir + "/*")
-	}
-	for target := range h.targets {
-		top := runDir
-		if !strings.HasPrefix(target, runDir+"/") {
-			if top = existingParent(target); !suitsMirror(top, who) {
-				continue
-			}
-		}
-		for dir := filepath.Dir(target); len(dir) >= len(top); dir = filepath.Dir(dir) {
-			h.mirrored[dir] = true
-		}
-	}
-}
-
-func existingParent(path string) string {
-	for {
-		path = filepath.Dir(path)
-		if id, _ := identify(unix.AT_FDCWD, path); id.kind == unix.S_IFDIR || path == "/" {
-			return path
-		}
-	}
-}
-
-// suitsMirror reports whether dir is small, and closed to the user's writes. An
-// ACL that lets them write shows in the group's bits.
-func suitsMirror(dir string, who account) bool {
-	var st unix.Stat_t
-	if dir == "/" || unix.Stat(dir, &st) != nil || who.UID == 0 || st.Uid == who.UID || st.Mode&0o022 != 0 {
-		return false
-	}
-	file, err := os.Open(dir)
-	if err != nil {
-		return false
-	}
-	defer file.Close()
-	names, _ := file.Readdirnames(maxMirrored + 1)
-	return len(names) <= maxMirrored
-}
-
-// makeTmuxDir returns the directory for the user's tmux sockets, made as tmux
-// would make it.
-func makeTmuxDir(who account) (string, bool) {
-	tmp, err := filepath.EvalSymlinks("/tmp")
-	if err != nil {
-		return "", false
-	}
-	dir := fmt.Sprintf("%s/tmux-%d", tmp, who.UID)
-	if os.Mkdir(dir, 0o700) == nil {
-		_ = os.Lchown(dir, int(who.UID), int(who.GID))
-	}
-	id, _ := identify(unix.AT_FDCWD, dir)
-	return dir, id.kind == unix.S_IFDIR
-}
-
 func (h *hider) mountMirror(dir string) error {
 	// A symlink here would be somebody's attempt to steer root's mount.
-	real, err := unix.Openat2(unix.AT_FDCWD, dir, &unix.OpenHow{
+	source, err := unix.Openat2(unix.AT_FDCWD, dir, &unix.OpenHow{
 		Flags:   unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC,
 		Resolve: unix.RESOLVE_NO_SYMLINKS,
 	})
@@ -195,11 +136,11 @@ func (h *hider) mountMirror(dir string) error {
 	if err != nil {
 		return err
 	}
-	m, err := h.newMirror(dir, real, tmpfs)
+	m, err := h.newMirror(dir, source, tmpfs)
 	if err != nil {
 		return err
 	}
-	if err := attach(tmpfs, real); err != nil {
+	if err := attach(tmpfs, source); err != nil {
 		return err
 	}
 	id, err := identify(tmpfs, "")

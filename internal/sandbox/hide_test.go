@@ -35,6 +35,7 @@ func folder(t *testing.T, path string, mode os.FileMode) string {
 }
 
 func TestHiddenByEverySpelling(t *testing.T) {
+	freshTmp(t)
 	for name, dir := range map[string]string{
 		"in /run":               folder(t, "/run/engine", 0o755),
 		"in root's directory":   folder(t, "/tmp/closed", 0o755),
@@ -53,6 +54,7 @@ func TestHiddenByEverySpelling(t *testing.T) {
 }
 
 func TestNoTimingReachesASocketThatIsMadeAgain(t *testing.T) {
+	freshTmp(t)
 	const path = "/run/engine/deep/api.sock"
 	folder(t, "/run/engine", 0o755)
 	s := converse(t, supervised("-hide", path, "dial", "-spin", path))
@@ -68,6 +70,7 @@ func TestNoTimingReachesASocketThatIsMadeAgain(t *testing.T) {
 }
 
 func TestACoverComesBack(t *testing.T) {
+	freshTmp(t)
 	path := folder(t, "/tmp/open", 0o777) + "/later/master"
 	s := startShell(t, "-hide", path)
 	for range 3 {
@@ -79,12 +82,14 @@ func TestACoverComesBack(t *testing.T) {
 }
 
 func TestRescanHidesMore(t *testing.T) {
+	freshTmp(t)
 	path := folder(t, "/tmp/open", 0o777) + "/master"
 	listen(t, path)
 	startShell(t, "-later", path).await("sleep 0.1; dial "+path, "refused")
 }
 
 func TestRunStaysLive(t *testing.T) {
+	freshTmp(t)
 	dir := folder(t, "/run/resolver", 0o755)
 	shared := folder(t, "/run/shared", 0o777)
 	s := startShell(t, "-hide", dir+"/api.sock")
@@ -107,6 +112,7 @@ func TestRunStaysLive(t *testing.T) {
 }
 
 func TestAUserLogsInLater(t *testing.T) {
+	freshTmp(t)
 	const dir = "/run/user/65534"
 	folder(t, "/run/user", 0o755)
 	// As under systemd, where mounts reach other namespaces.
@@ -126,6 +132,7 @@ func TestAUserLogsInLater(t *testing.T) {
 }
 
 func TestALaterTmuxServerIsNeverShown(t *testing.T) {
+	freshTmp(t)
 	const dir = "/tmp/tmux-65534"
 	s := startShell(t)
 	listen(t, dir+"/default")
@@ -136,6 +143,7 @@ func TestALaterTmuxServerIsNeverShown(t *testing.T) {
 }
 
 func TestWorkInTheUsersDirectoriesIsKept(t *testing.T) {
+	freshTmp(t)
 	home := folder(t, "/tmp/home", 0o755)
 	check(os.Chown(home, nobodyID, nobodyID))
 	listen(t, home+"/master")
@@ -148,6 +156,7 @@ func TestWorkInTheUsersDirectoriesIsKept(t *testing.T) {
 }
 
 func TestTheWorkingDirectoryLeadsToNoSocket(t *testing.T) {
+	freshTmp(t)
 	dir := folder(t, "/run/engine", 0o755)
 	check(os.Mkdir(dir+"/sub", 0o755))
 	listen(t, dir+"/api.sock")
@@ -161,6 +170,7 @@ func TestTheWorkingDirectoryLeadsToNoSocket(t *testing.T) {
 }
 
 func TestOtherProcessesLendNoRoot(t *testing.T) {
+	freshTmp(t)
 	const path = "/run/engine/api.sock"
 	folder(t, "/run/engine", 0o755)
 	listen(t, path)

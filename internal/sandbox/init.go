@@ -59,8 +59,8 @@ func serve(p plan, supervisor link) (status int, err error) {
 				err = hider.update(o.Hide...)
 			}
 		case change := <-changes:
-			if supervisor.Encode(report{Wait: change}) != nil || !change.Stopped() {
-				return 0, nil
+			if err := supervisor.Encode(report{Wait: change}); err != nil || !change.Stopped() {
+				return 0, err
 			}
 		case err = <-stale:
 			if err == nil {

@@ -43,11 +43,16 @@ func (m furnished) Run() int {
 	check(os.Mkdir("/run/bin", 0o755))
 	check(os.WriteFile(superviseProgram, must(os.ReadFile("/proc/self/exe")), 0o755))
 	check(os.Link(superviseProgram, dialProgram))
-	check(unix.Mount("tmpfs", "/tmp", "tmpfs", 0, ""))
 	check(os.Setenv("PATH", "/run/bin:/usr/bin:/bin:/usr/sbin:/sbin"))
 	check(os.Unsetenv("SUDO_UID"))
 	check(os.Unsetenv("TMPDIR"))
 	return m.M.Run()
+}
+
+// freshTmp keeps a test, and the tmux directory that Run makes, off the machine's /tmp.
+func freshTmp(t testing.TB) {
+	check(unix.Mount("tmpfs", "/tmp", "tmpfs", 0, ""))
+	t.Cleanup(func() { check(unix.Unmount("/tmp", unix.MNT_DETACH)) })
 }
 
 // superviseMain is `egressd run` with no guard.

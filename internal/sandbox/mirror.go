@@ -12,10 +12,10 @@ import (
 // is a tmpfs directory with each other entry bound into it. Nothing shows in it
 // until the init has looked at it, so no timing gets the command to the socket.
 type mirror struct {
-	hider      *hider
-	path       string
-	real, copy int // pinned directories
-	entries    map[string]entry
+	hider        *hider
+	path         string
+	source, view int // pinned directories
+	entries      map[string]entry
 }
 
 // entry is a name that the mirror shows.
@@ -26,16 +26,15 @@ type entry struct {
 }
 
 // newMirror takes over both descriptors.
-func (h *hider) newMirror(path string, real, copy int) (*mirror, error) {
-	m := &mirror{hider: h, path: path, real: real, copy: copy, entries: map[string]entry{}}
+func (h *hider) newMirror(path string, source, view int) (*mirror, error) {
+	m := &mirror{hider: h, path: path, source: source, view: view, entries: map[string]entry{}}
 	var st unix.Stat_t
-	err := unix.Fstat(real, &st)
+	err := unix.Fstat(source, &st)
 	if err == nil {
 		err = errors.Join(
-			unix.Chmod(pathOf(copy), st.Mode&^unix.S_IFMT),
-			unix.Chown(pathOf(copy), int(st.Uid), int(st.Gid)),
+			unix.Chmod(pathOf(view), st.Mode&^unix.S_IFMT),
+			unix.Chown(pathOf(view), int(st.Uid), int(st.Gid)),
 		)
-		h.watcher.watch(pathOf(real), anyName)
 	}
 	return m, err
 }
@@ -43,6 +42,7 @@ func (h *hider) newMirror(path string, real, copy int) (*mirror, error) {
 // sync makes the mirror show what the real directory holds now. An entry that
 // cannot be shown stays missing until the next time, which opens nothing.
 func (m *mirror) sync() {
+	m.hider.watcher.watch(pathOf(m.source), anyName)
 	wanted := m.list()
 	for name, shown := range m.entries {
 		if now := wanted[name]; now.identity != shown.identity || now.link != shown.link {
@@ -61,16 +61,16 @@ func (m *mirror) sync() {
 
 // list returns the real directory's entries, less the hidden ones.
 func (m *mirror) list() map[string]entry {
-	names, _ := os.ReadDir(pathOf(m.real))
+	names, _ := os.ReadDir(pathOf(m.source))
 	wanted := make(map[string]entry, len(names))
 	for _, name := range names {
-		id, err := identify(m.real, name.Name())
+		id, err := identify(m.source, name.Name())
 		if err != nil || m.hider.hides(filepath.Join(m.path, name.Name()), id) {
 			continue
 		}
 		e := entry{identity: id}
 		if id.kind == unix.S_IFLNK {
-			e.link, _ = os.Readlink(pathOf(m.real) + "/" + name.Name())
+			e.link, _ = os.Readlink(pathOf(m.source) + "/" + name.Name())
 		}
 		wanted[name.Name()] = e
 	}
@@ -82,12 +82,12 @@ func (m *mirror) add(name string, e entry) {
 	var err error
 	switch e.kind {
 	case unix.S_IFLNK:
-		err = unix.Symlinkat(e.link, m.copy, name)
+		err = unix.Symlinkat(e.link, m.view, name)
 	case unix.S_IFDIR:
-		err = unix.Mkdirat(m.copy, name, 0)
+		err = unix.Mkdirat(m.view, name, 0)
 	default:
 		// Of the same kind, since that is what a directory listing reports.
-		err = unix.Mknodat(m.copy, name, e.kind, 0)
+		err = unix.Mknodat(m.view, name, e.kind, 0)
 	}
 	if err != nil {
 		return
@@ -103,26 +103,26 @@ func (m *mirror) add(name string, e entry) {
 
 // fill puts the real file on its placeholder, or a mirror if it leads to a socket.
 func (m *mirror) fill(name string, listed identity) (*mirror, error) {
-	real, err := pin(m.real, name)
+	source, err := pin(m.source, name)
 	if err != nil {
 		return nil, err
 	}
-	placeholder, err := pin(m.copy, name)
+	placeholder, err := pin(m.view, name)
 	if err != nil {
-		return nil, errors.Join(err, unix.Close(real))
+		return nil, errors.Join(err, unix.Close(source))
 	}
 	path := filepath.Join(m.path, name)
-	found, _ := identify(real, "")
+	found, _ := identify(source, "")
 	spot, _ := identify(placeholder, "")
 	switch {
 	case found != listed || spot.kind != listed.kind:
 		err = unix.ESTALE
 	case listed.kind == unix.S_IFDIR && m.hider.mirrored[path]:
-		return m.hider.newMirror(path, real, placeholder)
+		return m.hider.newMirror(path, source, placeholder)
 	default:
-		err = bind(real, "", placeholder)
+		err = bind(source, "", placeholder)
 	}
-	return nil, errors.Join(err, unix.Close(real), unix.Close(placeholder))
+	return nil, errors.Join(err, unix.Close(source), unix.Close(placeholder))
 }
 
 func (m *mirror) remove(name string) {
@@ -130,10 +130,10 @@ func (m *mirror) remove(name string) {
 		for name := range inner.entries {
 			inner.remove(name)
 		}
-		_ = errors.Join(unix.Close(inner.real), unix.Close(inner.copy))
+		_ = errors.Join(unix.Close(inner.source), unix.Close(inner.view))
 	}
 	delete(m.entries, name)
-	path := pathOf(m.copy) + "/" + name
+	path := pathOf(m.view) + "/" + name
 	for unix.Unmount(path, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW) == nil {
 		continue // a cover may lie on the bind
 	}

@@ -37,9 +37,9 @@ func isolateMounts() error {
 // blanks bpffs, which has the guard's pins, and any second /proc, as in a
 // chroot, where PID/root shows the mounts of processes outside.
 func disarm(m *mountinfo.Info) error {
-	found, err := identify(unix.AT_FDCWD, m.Mountpoint)
+	found, _ := identify(unix.AT_FDCWD, m.Mountpoint)
 	switch {
-	case err != nil || found.device != unix.Mkdev(uint32(m.Major), uint32(m.Minor)):
+	case found.device != unix.Mkdev(uint32(m.Major), uint32(m.Minor)):
 		return nil // it is under another mount
 	case m.FSType == "cgroup" || m.FSType == "cgroup2":
 		return unix.MountSetattr(unix.AT_FDCWD, m.Mountpoint, 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})

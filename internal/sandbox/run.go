@@ -94,6 +94,17 @@ func Nested(args []string) (status int, err error) {
 	return execute(args, env, func(path string, args []string) error { return syscall.Exec(path, args, env) })
 }
 
+// Caller returns the user and the environment that Run gives a command when no
+// user is named.
+func Caller() (name string, cred syscall.Credential, env []string, err error) {
+	who, err := chooseAccount("")
+	if err != nil {
+		return "", cred, nil, err
+	}
+	env, err = environment(who, findSudo())
+	return who.Name, syscall.Credential{Uid: who.UID, Gid: who.GID, Groups: who.Groups}, env, err
+}
+
 // newPlan settles everything that depends on the world outside the sandbox.
 func newPlan(spec Spec) (plan, error) {
 	if len(spec.Args) == 0 {

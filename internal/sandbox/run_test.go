@@ -15,6 +15,7 @@ import (
 )
 
 func TestStatuses(t *testing.T) {
+	freshTmp(t)
 	dir := folder(t, "/tmp/programs", 0o755)
 	closed := folder(t, "/tmp/root-only", 0o700)
 	check(os.WriteFile(dir+"/plain", []byte("exit 7\n"), 0o755))
@@ -50,6 +51,7 @@ func TestStatuses(t *testing.T) {
 }
 
 func TestWhoRunsTheCommand(t *testing.T) {
+	freshTmp(t)
 	for _, c := range []struct {
 		env, flags []string
 		want       string
@@ -69,6 +71,7 @@ func TestWhoRunsTheCommand(t *testing.T) {
 }
 
 func TestNoPrivileges(t *testing.T) {
+	freshTmp(t)
 	check(unix.Mount("bpf", "/sys/fs/bpf", "bpf", 0, "mode=755"))
 	t.Cleanup(func() { check(unix.Unmount("/sys/fs/bpf", 0)) })
 	check(os.Mkdir("/sys/fs/bpf/egressd", 0o755))
@@ -88,6 +91,7 @@ func TestNoPrivileges(t *testing.T) {
 }
 
 func TestWorkingDirectory(t *testing.T) {
+	freshTmp(t)
 	// The user could not change to it, but can be started in it.
 	cmd := supervised("cat", "file")
 	cmd.Dir = folder(t, folder(t, "/tmp/root-only", 0o700)+"/project", 0o755)
@@ -98,6 +102,7 @@ func TestWorkingDirectory(t *testing.T) {
 }
 
 func TestLeftoversAreReapedAndKilled(t *testing.T) {
+	freshTmp(t)
 	s := startShell(t)
 	orphan := s.ask("sh -c 'true & echo $!'")
 	s.await("test -e /proc/"+orphan+" || echo reaped", "reaped")
@@ -110,6 +115,7 @@ func TestLeftoversAreReapedAndKilled(t *testing.T) {
 }
 
 func TestTheCommandDiesWithItsSupervisor(t *testing.T) {
+	freshTmp(t)
 	s := converse(t, supervised("sh", "-c", "trap '' HUP TERM; echo ready; sleep 120; echo survived"))
 	s.line()
 	check(s.cmd.Process.Kill())
@@ -119,6 +125,7 @@ func TestTheCommandDiesWithItsSupervisor(t *testing.T) {
 }
 
 func TestSignalsArriveOnce(t *testing.T) {
+	freshTmp(t)
 	script := `for s in HUP INT QUIT TERM USR1 USR2; do trap "echo SIG$s" $s; done; echo ready; while :; do read line; done`
 	cmd := supervised("sh", "-c", script)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
@@ -136,6 +143,7 @@ func TestSignalsArriveOnce(t *testing.T) {
 }
 
 func TestNohup(t *testing.T) {
+	freshTmp(t)
 	cmd := exec.Command("sh", "-c", `trap '' HUP; exec "$0" sh -c 'kill -HUP $$; echo survived'`, superviseProgram)
 	if got, _ := finish(cmd); got != "survived" {
 		t.Errorf("got %q", got)
@@ -144,6 +152,7 @@ func TestNohup(t *testing.T) {
 
 // BenchmarkRun gives the time that the sandbox adds to a command.
 func BenchmarkRun(b *testing.B) {
+	freshTmp(b)
 	b.Chdir("/")
 	spec := Spec{Args: []string{"true"}, Group: must(cgroup.Ensure("agent.slice")), Shared: true}
 	for _, socket := range must(new(exits.Finder).Find(spec.Group)) {
