@@ -71,7 +71,7 @@ func BenchmarkAgainstSquid(b *testing.B) {
 					before := processorTime(route.pid)
 					requests, rate := runWrk(b, route.address, connection)
 					samples[route.name+"-req/s"] = append(samples[route.name+"-req/s"], rate)
-					if spent := processorTime(route.pid) - before; spent > 0 {
+					if spent := processorTime(route.pid) - before; spent > 0 && requests > 0 {
 						samples[route.name+"-µs/req"] = append(samples[route.name+"-µs/req"], float64(spent.Microseconds())/requests)
 					}
 				}
