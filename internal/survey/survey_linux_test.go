@@ -71,7 +71,7 @@ func TestEveryTool(t *testing.T) {
 		"bin/claude":     "exit 1",
 		".codex/history": "",
 		"bin/npm": `[ $2 = get ] && echo https://me:s3cret@NPM.example/s3cret/ ||
-			echo '{"@corp:registry":"https://corp.example:8443/","init-url":"https://no.example"}'`,
+			printf '%s\n' '@corp:registry = "https://corp.example:8443"' '; @x:registry = "https://no.example"'`,
 		"bin/yarn":           `[ $3 = registry ] && echo undefined || echo https://npm.example`,
 		"bin/pnpm":           `echo 'Update at https://no.example'; echo http://localhost:4873/`,
 		"bin/go":             `echo 'file:///m,go.example|https://s3cret@go2.example,direct,no.example'; echo 'db.example+a/b+c https://sum.example/x'`,
@@ -116,6 +116,16 @@ exempt = [
 	body, _, _ := strings.Cut(got, "\n# For git")
 	if diff := cmp.Diff(want, body); diff != "" || len(warnings) > 0 {
 		t.Error(diff, warnings)
+	}
+}
+
+func TestRegistryThatNpmProtects(t *testing.T) {
+	got, warnings := drafted(t.Context(), t, userWith(t, map[string]string{
+		"bin/claude": "",
+		"bin/npm":    `[ $2 = list ] && echo 'registry = "https://s3cret:***@npm.example/"'`,
+	}))
+	if expectAll(t, got, `"npm.example", # npm config list; takes uploads`); len(warnings) > 0 {
+		t.Error(warnings)
 	}
 }
 

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -40,8 +39,9 @@ type question struct {
 }
 
 var tools = []tool{
-	{"npm config get registry", readRegistry, nil},
-	{"npm config list --json", readScopes, nil},
+	// npm will not "get" a registry whose URL holds a password, but lists it with the password masked.
+	{"npm config get registry", readRegistry, &tool{"npm config list", readListedRegistry, nil}},
+	{"npm config list", readScopes, nil},
 	{"yarn config get registry", readRegistry, &tool{"yarn config get npmRegistryServer", readRegistry, nil}},
 	{"pnpm config get registry", readRegistry, nil},
 	{"go env GOPROXY GOSUMDB", readGo, nil},
@@ -93,14 +93,25 @@ func readRegistry(q question, output string) (a answer) {
 	return a
 }
 
-func readScopes(q question, output string) (a answer) {
-	var settings map[string]any
-	if json.Unmarshal([]byte(output), &settings) != nil {
+func readListedRegistry(q question, output string) answer {
+	a := readListed(q.command, output, func(key string) bool { return key == "registry" })
+	if len(a.sources) == 0 {
 		return q.unreadable()
 	}
-	for _, key := range slices.Sorted(maps.Keys(settings)) {
-		if url, isText := settings[key].(string); isText && strings.HasPrefix(key, "@") && strings.HasSuffix(key, ":registry") {
-			a.add("npm's scoped registries", registryUploads, url)
+	return a
+}
+
+func readScopes(_ question, output string) answer {
+	return readListed("npm's scoped registries", output, func(key string) bool {
+		return strings.HasPrefix(key, "@") && strings.HasSuffix(key, ":registry")
+	})
+}
+
+// readListed reads npm's lines of key = "value". Those that are overridden start with ";".
+func readListed(origin, output string, wanted func(key string) bool) (a answer) {
+	for line := range strings.Lines(output) {
+		if key, value, _ := strings.Cut(strings.TrimSpace(line), " = "); wanted(key) {
+			a.add(origin, registryUploads, strings.Trim(value, `"`))
 		}
 	}
 	return a
