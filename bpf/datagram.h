@@ -29,27 +29,30 @@ static __always_inline void remember(struct socket_state *state, const struct qu
 }
 
 // Records who spoke first, unless that is known.
-static __always_inline void open_exchange(struct __sk_buff *skb, const struct endpoint *peer, __u32 role)
+VERIFIED_ONCE int open_exchange(struct __sk_buff *skb, const struct endpoint *peer, __u32 role)
 {
+	if (!peer)
+		return 0;
 	struct exchange_key key = {bpf_get_socket_cookie(skb), *peer, 0};
 
 	if (!bpf_map_lookup_elem(&exchanges, &key))
 		bpf_map_update_elem(&exchanges, &key, &role, BPF_NOEXIST);
+	return 0;
 }
 
-// Decides again, as on a reply, if the peer spoke first.
-VERIFIED_ONCE int decide_as_reply(struct __sk_buff *skb, const struct socket_state *state, struct question *q)
+// Makes q the question about a reply, and returns true, if the peer spoke first.
+VERIFIED_ONCE int turn_to_reply(struct __sk_buff *skb, const struct socket_state *state, struct question *q)
 {
 	if (!state || !q)
-		return 0;
+		return false;
 	struct exchange_key key = {bpf_get_socket_cookie(skb), q->peer, 0};
 	__u32 *role = bpf_map_lookup_elem(&exchanges, &key);
 
 	if (!role || *role != ROLE_INBOUND)
-		return 0;
+		return false;
 	q->inbound = true;
 	q->own = is_from_this_machine(skb, state, &q->peer.addr);
-	return decide(q);
+	return true;
 }
 
 VERIFIED_ONCE int judge_udp(struct __sk_buff *skb, struct socket_state *state, const struct packet *packet)
@@ -76,8 +79,8 @@ VERIFIED_ONCE int judge_udp(struct __sk_buff *skb, struct socket_state *state, c
 		answer(&q, VERDICT_DENY, REASON_PRIVATE);
 	else if (q.peer.port == DNS_PORT && q.reason != REASON_FLOOR) // it went round the redirect
 		answer(&q, VERDICT_DENY, REASON_PROTOCOL);
-	else if (q.verdict != VERDICT_ALLOW)
-		decide_as_reply(skb, state, &q);
+	else if (q.verdict != VERDICT_ALLOW && turn_to_reply(skb, state, &q))
+		decide(&q);
 	if (q.verdict != VERDICT_ALLOW || !remembers(state, &q.peer))
 		report(&q, state, PROTO_UDP);
 	if (!passes(&q))
@@ -92,23 +95,16 @@ VERIFIED_ONCE int judge_udp(struct __sk_buff *skb, struct socket_state *state, c
 	return PASS;
 }
 
-VERIFIED_ONCE int judge_datagram(struct __sk_buff *skb, struct socket_state *state, __u32 socket_type)
+// Protocols without ports, raw sockets, and packets with options.
+VERIFIED_ONCE int judge_other(struct __sk_buff *skb, struct socket_state *state, const struct packet *packet)
 {
-	struct packet packet = {};
-
-	if (!state || !read_packet(skb, &packet))
+	if (!state || !packet)
 		return REFUSE;
-	bool icmp = packet.protocol == IPPROTO_ICMP || packet.protocol == IPPROTO_ICMPV6;
-
-	if (packet.protocol == IPPROTO_UDP && socket_type != SOCK_RAW && !has_options(skb)) {
-		if (remembers(state, &packet.to) && is_current(state))
-			return PASS;
-		return judge_udp(skb, state, &packet);
-	}
+	bool icmp = packet->protocol == IPPROTO_ICMP || packet->protocol == IPPROTO_ICMPV6;
 	struct question q = {
-	    .peer.addr = packet.to.addr,
+	    .peer.addr = packet->to.addr,
 	    .transport = PROTO_OTHER,
-	    .own = icmp && stays_here(skb, state, &packet.to.addr),
+	    .own = icmp && stays_here(skb, state, &packet->to.addr),
 	    .shown = SHOWN_NOTHING,
 	};
 
@@ -117,4 +113,16 @@ VERIFIED_ONCE int judge_datagram(struct __sk_buff *skb, struct socket_state *sta
 		answer(&q, VERDICT_DENY, REASON_PROTOCOL);
 	report(&q, state, icmp ? PROTO_ICMP : PROTO_OTHER);
 	return passes(&q) ? PASS : REFUSE;
+}
+
+static __always_inline int judge_datagram(struct __sk_buff *skb, struct socket_state *state,
+                                          __u32 socket_type)
+{
+	struct packet packet = {};
+
+	if (!state || !read_packet(skb, &packet))
+		return REFUSE;
+	if (packet.protocol != IPPROTO_UDP || socket_type == SOCK_RAW || has_options(skb))
+		return judge_other(skb, state, &packet);
+	return remembers(state, &packet.to) && is_current(state) ? PASS : judge_udp(skb, state, &packet);
 }

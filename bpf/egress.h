@@ -32,8 +32,6 @@ static __always_inline bool is_admitted(struct __sk_buff *skb, const struct sock
 static __always_inline int judge_packet(struct __sk_buff *skb, struct bpf_sock *sk,
                                         struct socket_state *state)
 {
-	struct ends ends = {};
-
 	if (!state && is_kernel_discovery(skb, sk))
 		return PASS;
 	if (!state)
@@ -42,6 +40,8 @@ static __always_inline int judge_packet(struct __sk_buff *skb, struct bpf_sock *
 		return judge_datagram(skb, state, sk->type);
 	if (sk->state == BPF_TCP_LISTEN) // a SYN-ACK, for a SYN that ingress let in
 		return has_options(skb) ? REFUSE : PASS;
+	struct ends ends = {};
+
 	read_ends(sk, &ends);
 	return judge_stream(skb, state, &ends);
 }

@@ -12,8 +12,10 @@ enum listener {
 	LISTENER_OTHER,
 };
 
-static __always_inline bool is_local_address(__u64 netns, const struct address *addr)
+VERIFIED_ONCE int is_local_address(__u64 netns, const struct address *addr)
 {
+	if (!addr)
+		return false;
 	struct local_key key = {netns, *addr};
 
 	return is_loopback(addr) || bpf_map_lookup_elem(&local_addresses, &key);

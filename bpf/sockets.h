@@ -51,6 +51,16 @@ int sock_create(struct bpf_sock *sk)
 	return REFUSE;
 }
 
+// Who listens at an address of this machine.
+VERIFIED_ONCE int listener_at(struct bpf_sock_addr *ctx, const struct endpoint *at)
+{
+	if (!at)
+		return LISTENER_OTHER;
+	struct endpoint from = {at->addr, 0};
+
+	return find_listener(ctx, ctx->type == SOCK_STREAM, &from, at);
+}
+
 // Points to at the daemon, if it is the daemon that listens there.
 VERIFIED_ONCE int redirect(struct bpf_sock_addr *ctx, struct socket_state *state, struct endpoint *to)
 {
@@ -62,9 +72,9 @@ VERIFIED_ONCE int redirect(struct bpf_sock_addr *ctx, struct socket_state *state
 		notice_namespace(state);
 		return fail_with(ECONNREFUSED);
 	}
-	struct endpoint daemon = {loopback_like(&to->addr), *port}, from = {daemon.addr, 0};
+	struct endpoint daemon = {loopback_like(&to->addr), *port};
 
-	if (find_listener(ctx, ctx->type == SOCK_STREAM, &from, &daemon) != LISTENER_DAEMON)
+	if (listener_at(ctx, &daemon) != LISTENER_DAEMON)
 		return fail_with(ECONNREFUSED);
 	state->role = ROLE_REDIRECTED;
 	state->original = *to;
@@ -78,9 +88,7 @@ VERIFIED_ONCE int judge_connect(struct bpf_sock_addr *ctx, struct socket_state *
 	if (!state || !to)
 		return REFUSE;
 	struct question q = {.peer = *to, .transport = PROTO_TCP, .shown = SHOWN_NOTHING};
-	struct endpoint from = {to->addr, 0};
-	bool local = is_local_address(state->netns, &to->addr);
-	enum listener listener = local ? find_listener(ctx, true, &from, to) : LISTENER_OTHER;
+	int listener = is_local_address(state->netns, &to->addr) ? listener_at(ctx, to) : LISTENER_OTHER;
 
 	q.own = listener == LISTENER_OWN;
 	decide(&q);

@@ -172,7 +172,17 @@ VERIFIED_ONCE int check_syn(struct __sk_buff *skb, struct socket_state *state, c
 	return PASS;
 }
 
-VERIFIED_ONCE int judge_stream(struct __sk_buff *skb, struct socket_state *state, const struct ends *ends)
+static __always_inline bool is_being_read(const struct socket_state *state)
+{
+	return state->role == ROLE_OUTBOUND && state->shown != SHOWN_MISSED && !state->hello.done;
+}
+
+// Beside PASS and REFUSE: the packet passes whatever the socket's verdict is.
+#define PASS_RESET 2
+
+// Does all that needs the packet in hand, and marks the socket's verdict as run out if it has shown
+// something new.
+VERIFIED_ONCE int inspect_segment(struct __sk_buff *skb, struct socket_state *state, const struct ends *ends)
 {
 	struct packet packet = {};
 	struct tcphdr tcp = {};
@@ -186,7 +196,7 @@ VERIFIED_ONCE int judge_stream(struct __sk_buff *skb, struct socket_state *state
 		return REFUSE;
 	// A bare reset carries nothing, and tells the server that a cut connection is over.
 	if (tcp.rst && !has_options(skb) && packet.header_size + 4 * tcp.doff == skb->len)
-		return PASS;
+		return PASS_RESET;
 	if (state->phase == PHASE_REFUSED)
 		return REFUSE;
 	if (has_options(skb) || (state->role == ROLE_OUTBOUND && ends->peer.port == DNS_PORT))
@@ -195,21 +205,32 @@ VERIFIED_ONCE int judge_stream(struct __sk_buff *skb, struct socket_state *state
 		return REFUSE;
 	if (state->needs_loopback && !is_on_loopback(skb))
 		return cut(skb, state, ends, REASON_PRIVATE);
-	if (state->role == ROLE_REDIRECTED) { // the daemon judges what it carries
-		state->phase = PHASE_ADMITTED;
+	if (!is_being_read(state))
 		return PASS;
-	}
 
 	__u8 shown = state->shown;
-	bool reading = shown != SHOWN_MISSED && !state->hello.done;
 
-	if (reading && !readable)
+	if (!readable)
 		distrust(state);
-	else if (reading && follow_opening(skb, state, &tcp, packet.header_size) != PASS)
+	else if (follow_opening(skb, state, &tcp, packet.header_size) != PASS)
 		return REFUSE;
-	if ((state->shown != shown || !is_current(state)) && judge_socket(skb, ends) != PASS)
+	if (state->shown != shown)
+		state->until = 0;
+	return PASS;
+}
+
+// The two steps are not nested, because a chain of calls has only 512 bytes of stack.
+static __always_inline int judge_stream(struct __sk_buff *skb, struct socket_state *state,
+                                        const struct ends *ends)
+{
+	int result = inspect_segment(skb, state, ends);
+
+	if (result != PASS || !state)
+		return result == PASS_RESET;
+	// The daemon judges what a redirected socket carries.
+	if (state->role != ROLE_REDIRECTED && !is_current(state) && judge_socket(skb, ends) != PASS)
 		return REFUSE;
-	if (!reading || state->hello.done)
+	if (!is_being_read(state))
 		state->phase = PHASE_ADMITTED;
 	return PASS;
 }

@@ -1,6 +1,7 @@
 package loader
 
 import (
+	"errors"
 	"fmt"
 	"time"
 
@@ -137,4 +138,14 @@ func (g *Guard) SetUnixRules(rules map[string]UnixRule) error {
 		return fmt.Errorf("write the Unix socket rules: %w", err)
 	}
 	return nil
+}
+
+// Clear makes a guard that has no daemon refuse everything, as a new one does.
+func (g *Guard) Clear() error {
+	grants, err := g.Grants()
+	for _, grant := range grants {
+		err = errors.Join(err, g.DeleteGrant(grant.Name, grant.Addr))
+	}
+	empty, emptyErr := policy.New()
+	return errors.Join(err, emptyErr, g.Apply(empty, 0, Daemon{}))
 }

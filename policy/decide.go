@@ -234,3 +234,13 @@ func (p *Policy) Reachable(name string, addr netip.Addr) Decision {
 	}
 	return first
 }
+
+// NameMismatch decides on a connection that presents another name than it should, or none.
+func (p *Policy) NameMismatch() Decision {
+	decision := (&question{policy: p}).refusal(ReasonName)
+	if p.paused || p.Mode.Value == ModeOff {
+		decision.Verdict = Allow
+	}
+	decision.Step = StepAllow
+	return decision
+}

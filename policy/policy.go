@@ -130,3 +130,34 @@ func (p *Policy) ExactNames() []string {
 func (p *Policy) ListsExactly(name string) bool {
 	return slices.ContainsFunc(p.index.names[name], entry.opensExactly)
 }
+
+// DeniedSockets returns the paths of the Unix sockets in the deny list.
+func (p *Policy) DeniedSockets() []string {
+	var paths []string
+	for path, entries := range p.index.sockets {
+		if slices.ContainsFunc(entries, func(e entry) bool { return e.role == denies }) {
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}
+
+// MayWiden returns an error that names the managed file, if that file lets nothing else widen the policy.
+func (p *Policy) MayWiden() error {
+	if p.ManagedOnly == nil {
+		return nil
+	}
+	return fmt.Errorf("%s sets managed_only, so only deny rules can be added: ask the administrator to change that file", p.ManagedOnly.Source)
+}
+
+// IgnoredWarnings tells of the settings that a managed-only layer shut out, in one line at most.
+func (p *Policy) IgnoredWarnings() []string {
+	if len(p.Ignored) == 0 {
+		return nil
+	}
+	others := ""
+	if len(p.Ignored) > 1 {
+		others = fmt.Sprintf(", like %d more,", len(p.Ignored)-1)
+	}
+	return []string{fmt.Sprintf("%s: this setting%s is ignored, as %s sets managed_only", p.Ignored[0], others, p.ManagedOnly.Source)}
+}

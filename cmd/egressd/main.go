@@ -25,7 +25,7 @@ var commands []func() *cobra.Command
 func register(constructors ...func() *cobra.Command) { commands = append(commands, constructors...) }
 
 func main() {
-	runSandboxStage()
+	runStage()
 	os.Exit(execute(newRootCommand()))
 }
 

@@ -2,5 +2,5 @@
 
 package main
 
-// runSandboxStage has nothing to do: only Linux has the sandbox.
-func runSandboxStage() {}
+// runStage has nothing to do: only on Linux does egressd start itself.
+func runStage() {}

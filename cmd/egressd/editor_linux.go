@@ -1,0 +1,171 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/egressd/egressd/internal/control"
+	"github.com/egressd/egressd/internal/policyfile"
+	"github.com/egressd/egressd/internal/printable"
+	"github.com/egressd/egressd/internal/registry"
+	"github.com/egressd/egressd/policy"
+)
+
+// editor changes a policy file, and has every guard that uses it read it again.
+type editor struct {
+	guard guardFlag
+	file  string
+}
+
+// fileUser is a running guard with the file that it uses.
+type fileUser struct {
+	guard registry.Entry
+	file  control.PolicyFile
+}
+
+func (e *editor) add(cmd *cobra.Command) {
+	e.guard.add(cmd)
+	cmd.Flags().StringVar(&e.file, "policy", "", "edit this `file` (default: the guard's, else "+policyfile.DefaultPath+")")
+	cmd.MarkFlagsMutuallyExclusive("cgroup", "policy")
+}
+
+func (e *editor) apply(cmd *cobra.Command, changes ...policyfile.Change) error {
+	if err := mayChange(); err != nil {
+		return err
+	}
+	users := runningGuards()
+	path, err := e.choose(users)
+	if err != nil {
+		return err
+	}
+	users = slices.DeleteFunc(users, func(user fileUser) bool { return !sameFile(user.file.Path, path) })
+	if len(users) > 0 && !slices.ContainsFunc(users, func(user fileUser) bool { return !user.file.ReadOnce }) {
+		return fmt.Errorf("%s is read only once, as others than root can change it: edit it and run the command again, or use `allow --for`", path)
+	}
+	for _, change := range changes {
+		if err := checkManaged(path, change); err != nil {
+			return err
+		}
+		if err := editAndReload(cmd, path, change, users); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func runningGuards() []fileUser {
+	var users []fileUser
+	for _, guard := range registry.List() {
+		if reply, err := control.Call(guard, control.Request{Op: control.OpFile}); err == nil {
+			users = append(users, fileUser{guard, *reply.File})
+		}
+	}
+	return users
+}
+
+// choose returns the file to edit. Several guards need no --cgroup if they all use one.
+func (e *editor) choose(users []fileUser) (string, error) {
+	if e.file != "" {
+		return filepath.Abs(e.file)
+	}
+	if !e.guard.given && len(users) > 0 && len(users) == len(registry.List()) &&
+		!slices.ContainsFunc(users, func(user fileUser) bool { return !sameFile(user.file.Path, users[0].file.Path) }) {
+		return users[0].file.Path, nil
+	}
+	_, reply, err := e.guard.call(control.Request{Op: control.OpFile})
+	switch {
+	case errors.Is(err, errNoGuard) && !e.guard.given:
+		return policyfile.DefaultPath, nil
+	case errors.Is(err, control.ErrNoDaemon):
+		return "", fmt.Errorf("%w, or name the file with --policy", err)
+	case err != nil:
+		return "", err
+	}
+	return reply.File.Path, nil
+}
+
+func sameFile(a, b string) bool {
+	first, firstErr := os.Stat(a)
+	second, secondErr := os.Stat(b)
+	return a == b || firstErr == nil && secondErr == nil && os.SameFile(first, second)
+}
+
+// checkManaged refuses a change that the managed file forbids, or would override.
+func checkManaged(path string, change policyfile.Change) error {
+	if _, err := os.Stat(policyfile.ManagedPath); err != nil {
+		return nil //nolint:nilerr // nothing is managed
+	}
+	sources := policyfile.Sources{File: path}
+	if _, err := os.Stat(path); err != nil {
+		sources.File = "" // the edit will create it
+	}
+	loaded, err := policyfile.Load(sources)
+	if err != nil {
+		return err
+	}
+	p, err := policy.New(loaded.Layers...)
+	if err != nil {
+		return err
+	}
+	if widens(change, p) && p.MayWiden() != nil {
+		return p.MayWiden()
+	}
+	if change.Mode != nil && *change.Mode != p.Mode.Value && p.Mode.Source.File == policyfile.ManagedPath {
+		return fmt.Errorf("%s sets the mode to %s, and wins over other files", p.Mode.Source, p.Mode.Value)
+	}
+	if change.Strict != nil && *change.Strict != p.Strict.Value && p.Strict.Source.File == policyfile.ManagedPath {
+		return fmt.Errorf("%s sets strict to %t, and wins over other files", p.Strict.Source, p.Strict.Value)
+	}
+	for _, rule := range slices.Concat(p.Rules[:]...) {
+		if change.Forget != nil && rule.Source.File == policyfile.ManagedPath && rule.String() == change.Forget.String() {
+			return fmt.Errorf("%s has that rule, and only that file can drop it", rule.Source)
+		}
+	}
+	return nil
+}
+
+func widens(change policyfile.Change, p *policy.Policy) bool {
+	if change.Forget != nil {
+		return slices.ContainsFunc(p.Rules[policy.DenyList], func(rule policy.Rule) bool { return rule.String() == change.Forget.String() })
+	}
+	return change.Add != nil && change.To != policy.DenyList ||
+		change.Mode != nil && *change.Mode != policy.ModeLock ||
+		change.Strict != nil && !*change.Strict
+}
+
+func editAndReload(cmd *cobra.Command, path string, change policyfile.Change, users []fileUser) error {
+	changed, err := policyfile.Edit(path, change)
+	if err != nil {
+		return err
+	}
+	outcome := "unchanged"
+	if changed {
+		outcome = "updated"
+	}
+	if len(users) == 0 {
+		outcome += "; no running guard uses it"
+	}
+	fmt.Fprintln(cmd.OutOrStdout(), printable.String(path+": "+outcome))
+
+	request := control.Request{Op: control.OpReload, DropMode: change.Mode != nil}
+	if change.Forget != nil {
+		request.Rule = change.Forget.String()
+	}
+	for _, user := range users {
+		reply, callErr := control.Call(user.guard, request)
+		if err = errors.Join(err, callErr); callErr == nil {
+			printChanges(cmd, user.guard, reply)
+			changed = changed || len(reply.Lines) > 0
+		}
+	}
+	if err == nil && !changed && change.Forget != nil {
+		tell(cmd.ErrOrStderr(), "no list has the rule %s; to refuse a host that a preset or a wider rule allows, use `egressd deny`", change.Forget)
+		return exitStatus(1)
+	}
+	return err
+}

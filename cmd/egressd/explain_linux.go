@@ -1,0 +1,28 @@
+package main
+
+import (
+	"errors"
+	"io/fs"
+
+	"github.com/spf13/cobra"
+
+	"github.com/egressd/egressd/internal/control"
+	"github.com/egressd/egressd/internal/explain"
+)
+
+// liveExplainer asks a running guard.
+type liveExplainer struct{ guardFlag }
+
+// explain reports false where no guard was named and none can answer.
+func (l *liveExplainer) explain(cmd *cobra.Command, targets []string) (_ []explain.Explanation, answered bool, _ error) {
+	_, reply, err := l.call(control.Request{Op: control.OpExplain, Targets: targets})
+	switch {
+	case l.given:
+	case errors.Is(err, errNoGuard):
+		return nil, false, nil
+	case errors.Is(err, control.ErrNoDaemon) || errors.Is(err, fs.ErrPermission):
+		tell(cmd.ErrOrStderr(), "%v; this answer is from the default policy file instead", err)
+		return nil, false, nil
+	}
+	return reply.Explanations, true, err
+}

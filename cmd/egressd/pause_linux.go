@@ -1,0 +1,57 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/egressd/egressd/internal/control"
+)
+
+func init() { register(newPauseCommand, newResumeCommand) }
+
+func newPauseCommand() *cobra.Command {
+	var guard guardFlag
+	cmd := &cobra.Command{
+		Use:     "pause DURATION",
+		Short:   "Suspend everything but the floor for a while",
+		Long:    "Suspend everything but the floor for a while. The kernel ends the pause, even with no daemon,\nand connections that only the pause allowed end with it.",
+		Example: "  sudo egressd pause 5m",
+		Args:    cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			duration, err := parseDuration(args[0])
+			if err != nil {
+				return err
+			}
+			return guard.change(cmd, control.Request{Op: control.OpPause, For: duration})
+		},
+	}
+	guard.add(cmd)
+	return cmd
+}
+
+func newResumeCommand() *cobra.Command {
+	var guard guardFlag
+	cmd := &cobra.Command{
+		Use:   "resume",
+		Short: "End a pause",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return guard.change(cmd, control.Request{Op: control.OpPause})
+		},
+	}
+	guard.add(cmd)
+	return cmd
+}
+
+// parseDuration reads a span of time. Its limit keeps a deadline from overflowing.
+func parseDuration(text string) (time.Duration, error) {
+	const longest = 10 * 365 * 24 * time.Hour
+	duration, err := time.ParseDuration(strings.ToLower(strings.TrimSpace(text)))
+	if err != nil || duration <= 0 || duration > longest {
+		return 0, fmt.Errorf("%q is not a span of time: write one such as 90s, 10m or 48h, up to ten years", text)
+	}
+	return duration, nil
+}

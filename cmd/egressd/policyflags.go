@@ -1,0 +1,74 @@
+package main
+
+import (
+	"errors"
+	"io"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/egressd/egressd/internal/policyfile"
+	"github.com/egressd/egressd/policy"
+)
+
+// policyFlags are the flags that say which policy a command works with.
+type policyFlags struct{ policyfile.Sources }
+
+var policyFlagNames = []string{"policy", "allow", "deny", "preset", "mode"}
+
+func (f *policyFlags) add(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVar(&f.File, "policy", "", "the policy `file`, or another tool's list (default "+policyfile.DefaultPath+")")
+	flags.StringArrayVar(&f.Allow, "allow", nil, "also allow this `rule` (repeatable)")
+	flags.StringArrayVar(&f.Deny, "deny", nil, "also deny this `rule` (repeatable)")
+	flags.StringSliceVar(&f.Presets, "preset", nil, "also allow the hosts of this `preset` (repeatable)")
+	flags.StringVar(&f.Mode, "mode", "", "the `mode`: lock, watch, audit or off")
+	var presets []string
+	for _, preset := range policy.Presets() {
+		presets = append(presets, preset.Name)
+	}
+	_ = cmd.RegisterFlagCompletionFunc("preset", cobra.FixedCompletions(presets, cobra.ShellCompDirectiveNoFileComp))
+	_ = cmd.RegisterFlagCompletionFunc("mode", cobra.FixedCompletions(policy.ModeWords, cobra.ShellCompDirectiveNoFileComp))
+}
+
+func (f *policyFlags) given(cmd *cobra.Command) bool {
+	return slices.ContainsFunc(policyFlagNames, cmd.Flags().Changed)
+}
+
+// read loads the files. An empty --policy, as from an unset variable, must not pass for the default.
+func (f *policyFlags) read(cmd *cobra.Command) (policyfile.Loaded, error) {
+	if f.File == "" && cmd.Flags().Changed("policy") {
+		return policyfile.Loaded{}, errors.New("--policy is empty: name a file")
+	}
+	return policyfile.Load(f.Sources)
+}
+
+// load returns the policy, and prints its warnings.
+func (f *policyFlags) load(cmd *cobra.Command) (*policy.Policy, error) {
+	loaded, err := f.read(cmd)
+	if err != nil {
+		return nil, err
+	}
+	p, err := policy.New(loaded.Layers...)
+	if err != nil {
+		return nil, err
+	}
+	tellAll(cmd.ErrOrStderr(), policyWarnings(loaded, p))
+	return p, nil
+}
+
+// policyWarnings is what a user should hear about a policy that has loaded.
+func policyWarnings(loaded policyfile.Loaded, p *policy.Policy) []string {
+	warnings := slices.Concat(loaded.Warnings, p.IgnoredWarnings())
+	if loaded.Absent && p.RuleCount() == 0 && len(p.Presets) == 0 {
+		warnings = append(warnings, loaded.File+" does not exist, so the list is empty. "+
+			"Add your agent with --preset claude, codex, copilot or gemini, or write a first policy with `egressd init`.")
+	}
+	return warnings
+}
+
+func tellAll(w io.Writer, messages []string) {
+	for _, message := range messages {
+		tell(w, "%s", message)
+	}
+}

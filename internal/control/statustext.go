@@ -1,0 +1,111 @@
+//go:build linux
+
+package control
+
+import (
+	"fmt"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/egressd/egressd/internal/printable"
+	"github.com/egressd/egressd/policy"
+)
+
+// shownRules is how much of a list the plain form has. The JSON form has it all.
+const shownRules = 50
+
+// Text is the status for a person.
+func (s *Status) Text() string {
+	var text strings.Builder
+	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	row := func(label, value, source string) {
+		if source != "" {
+			source = "\t" + printable.String(source)
+		}
+		fmt.Fprintf(table, "  %s\t%s%s\n", label, printable.String(value), source)
+	}
+	if s.Cgroup != "" && (s.Hooks != nil || s.MissingHooks != nil) {
+		fmt.Fprintf(&text, "%s: %s\n", printable.String(s.Cgroup), s.headline())
+		s.kernelRows(row)
+	}
+	if s.Policy != nil {
+		s.Policy.rows(row)
+	}
+	table.Flush()
+	for _, warning := range s.Warnings {
+		fmt.Fprintln(&text, printable.String(warning))
+	}
+	return text.String()
+}
+
+func (s *Status) headline() string {
+	switch {
+	case !s.Enforcing:
+		return "NOT ENFORCING: hooks are missing; restart the daemon, or run `sudo egressd attach`"
+	case s.Sealed:
+		return "sealed: it refuses everything until `sudo egressd attach` runs"
+	case s.Paused:
+		return "PAUSED until " + s.PausedUntil.Format(time.TimeOnly) + ": only the floor holds; `sudo egressd resume` ends that"
+	case !s.Ready:
+		return "enforcing, but its daemon is not running, so lookups fail; start it with `sudo egressd attach`"
+	case s.Mode == policy.ModeAudit:
+		return "in audit mode: what is unlisted is recorded, and NOT refused"
+	case s.Mode == policy.ModeOff:
+		return "the mode is off: what is unlisted is NOT refused"
+	default:
+		return "enforcing"
+	}
+}
+
+func (s *Status) kernelRows(row func(label, value, source string)) {
+	hooks := fmt.Sprintf("%d attached", len(s.Hooks))
+	if len(s.MissingHooks) > 0 {
+		hooks += "; missing: " + strings.Join(s.MissingHooks, ", ")
+	}
+	row("hooks", hooks, "")
+	if s.Daemon == nil {
+		row("daemon", "not running", "")
+		row("mode", s.Mode.String(), "")
+		row("strict", fmt.Sprint(s.Strict), "")
+		row("counters", fmt.Sprintf("%d allowed, %d lost", s.Counters.Allowed, s.Counters.Lost), "")
+		return
+	}
+	row("daemon", fmt.Sprintf("ready, pid %d, since %s", s.Daemon.PID, s.Daemon.Started.Local().Format(time.DateTime)), "")
+	row("counters", fmt.Sprintf("%d allowed, %d refused, %d audited, %d lost", s.Counters.Allowed, s.Counters.Refused, s.Counters.Audited, s.Counters.Lost), "")
+	row("kernel", fmt.Sprintf("%d grants, %.1f MB of maps", s.Daemon.Grants, float64(s.KernelBytes)/1e6), "")
+	if s.Daemon.Questions > 0 {
+		row("questions", fmt.Sprintf("%d; answer them with `sudo egressd ask`", s.Daemon.Questions), "")
+	}
+}
+
+func (p *PolicyStatus) rows(row func(label, value, source string)) {
+	if p.FileAbsent {
+		row("policy", p.File+" (absent)", "")
+	} else {
+		row("policy", p.File, "")
+	}
+	for _, setting := range []struct {
+		label string
+		value *Sourced
+	}{{"mode", &p.Mode}, {"strict", &p.Strict}, {"managed_only", p.ManagedOnly}, {"proxy", p.Proxy}} {
+		if setting.value != nil {
+			row(setting.label, setting.value.Value, setting.value.Source)
+		}
+	}
+	for _, list := range []struct {
+		label string
+		items []Sourced
+	}{{"preset", p.Presets}, {"allow", p.Allow}, {"deny", p.Deny}, {"exempt", p.Exempt}, {"listen", p.Listen}} {
+		for i, item := range list.items {
+			if !item.Until.IsZero() {
+				row(list.label, item.Value, item.Source+", until "+item.Until.Local().Format(time.DateTime))
+			} else if i < shownRules {
+				row(list.label, item.Value, item.Source)
+			}
+		}
+		if more := len(list.items) - shownRules; more > 0 {
+			row(list.label, fmt.Sprintf("and %d more; --json lists them", more), "")
+		}
+	}
+}

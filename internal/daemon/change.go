@@ -1,0 +1,128 @@
+//go:build linux
+
+package daemon
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/egressd/egressd/internal/boottime"
+	"github.com/egressd/egressd/internal/control"
+	"github.com/egressd/egressd/internal/policyfile"
+	"github.com/egressd/egressd/policy"
+)
+
+// change edits a copy of the intent and puts it in force. When it returns, what the new policy
+// does not allow has been cut. On an error the old policy stays. It returns what changed.
+func (d *Daemon) change(edit func(*intent) error) ([]string, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.stopping.Err() != nil {
+		return nil, errors.New("the daemon is ending")
+	}
+	next, old := d.intent, d.Policy()
+	if err := edit(&next); err != nil {
+		return nil, err
+	}
+	p, err := next.build()
+	if err != nil {
+		return nil, err
+	}
+	if !slices.Equal(next.temporary, d.intent.temporary) {
+		d.warn(d.save(next.temporary))
+	}
+	if err := d.install(next, p); err != nil {
+		return nil, errors.Join(err, d.install(d.intent, old))
+	}
+	d.relay.Recheck()
+	d.revoke()
+	d.warn(d.grants.DropRefused()) // only now, as a denied name's grant is what cuts its connections
+	d.board.Withdraw(func(rule policy.Rule) bool { return isAnswered(p, rule) })
+
+	changes := policy.Changes(old, p)
+	for _, line := range changes {
+		d.log.Info().Msg(line)
+	}
+	return changes, nil
+}
+
+// install gives a policy to every part that enforces one. The caller holds d.mu.
+func (d *Daemon) install(next intent, p *policy.Policy) error {
+	d.live.Store(p)
+	if err := d.grants.Rewrite(p); err != nil {
+		return err
+	}
+	if err := d.refreshExits(); err != nil {
+		return err
+	}
+	d.resetFilters() // grants the hosts file, which must come before sockets are judged again
+	if err := d.kernel.Apply(p, next.pauseUntil, d.identity); err != nil {
+		return err
+	}
+	d.intent = next
+	if d.nextDue != nil {
+		d.nextDue.Stop()
+	}
+	if due := next.nextLapse(); due != policy.Forever {
+		d.nextDue = time.AfterFunc(due-boottime.Now(), d.lapse)
+	}
+	return nil
+}
+
+// lapse catches up with the kernel, which ends a pause or a temporary rule by itself.
+func (d *Daemon) lapse() {
+	d.mu.Lock()
+	due := d.intent.nextLapse() <= boottime.Now() && d.stopping.Err() == nil
+	d.mu.Unlock()
+	if due {
+		_, err := d.change(func(*intent) error { return nil })
+		d.warn(err)
+	}
+}
+
+// Reload reads the files again. A bad file leaves the old policy in force.
+func (d *Daemon) Reload(request control.Request) (reply control.Reply, err error) {
+	reply.Lines, err = d.change(func(in *intent) (err error) {
+		if d.readOnce {
+			return fmt.Errorf("%s was read once, as others than root can change it: run the command again to use its new content", in.loaded.File)
+		}
+		if request.DropMode {
+			in.sources.Mode = ""
+		}
+		if rule, err := policy.ParseRule(request.Rule); err == nil {
+			in.forget(rule)
+		}
+		in.loaded, err = policyfile.Load(in.sources)
+		reply.Warnings = in.loaded.Warnings
+		return err
+	})
+	if err != nil {
+		return reply, fmt.Errorf("%w\nthe old policy stays in force on %s", err, d.entry.Name)
+	}
+	reply.Warnings = append(slices.Clip(reply.Warnings), d.Policy().IgnoredWarnings()...)
+	return reply, nil
+}
+
+func (d *Daemon) allowFor(text string, duration time.Duration) ([]string, error) {
+	rule, err := policy.ParseRule(text)
+	if err != nil {
+		return nil, err
+	}
+	rule.Source, rule.Until = temporarySource, boottime.Now()+duration
+	return d.change(func(in *intent) error {
+		in.temporary = append(without(in.temporary, func(other policy.Rule) bool { return other.String() == rule.String() }), rule)
+		return errors.Join(d.Policy().MayWiden(), rule.Validate(policy.AllowList))
+	})
+}
+
+func (d *Daemon) pause(duration time.Duration) ([]string, error) {
+	return d.change(func(in *intent) error {
+		if in.pauseUntil = 0; duration <= 0 {
+			return nil
+		}
+		in.pauseUntil = boottime.Now() + duration
+		return d.Policy().MayWiden()
+	})
+}

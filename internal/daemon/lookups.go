@@ -1,0 +1,137 @@
+//go:build linux
+
+package daemon
+
+import (
+	"errors"
+	"net/netip"
+	"strings"
+	"time"
+
+	"github.com/egressd/egressd/internal/ask"
+	"github.com/egressd/egressd/internal/boottime"
+	"github.com/egressd/egressd/internal/dns"
+	"github.com/egressd/egressd/loader"
+	"github.com/egressd/egressd/policy"
+)
+
+const (
+	// grantGrace is added to a TTL, because clients keep addresses for longer.
+	grantGrace = 10 * time.Minute
+	// exactReserve is room in the kernel's grants that names under wildcards never get.
+	exactReserve = 2048
+)
+
+func lookupOf(name string) policy.Target {
+	return policy.Target{Proto: policy.DNS, Host: name, Port: dnsPort}
+}
+
+// Judge implements dns.Guard.
+func (o *outpost) Judge(q dns.Query) dns.Ruling {
+	d := o.daemon
+	client, known := o.clientOf(q)
+	if !known || !o.hasRouteOut() {
+		return dns.Ruling{Action: dns.Stranger}
+	}
+	p, target := d.Policy(), lookupOf(q.Name)
+	decision := p.Decide(target)
+	switch {
+	case q.Hop != "":
+		if !decision.Verdict.Passes() || p.Decide(lookupOf(q.Hop)).Step < policy.StepAllow && !p.Paused() {
+			return dns.Ruling{}
+		}
+		return dns.Ruling{Action: dns.Resolve}
+	case decision.Verdict == policy.Allow && !isApproval(decision):
+		return dns.Ruling{Action: dns.Resolve}
+	case decision.Step == policy.StepOtherwise && d.isResolverNoise(p, q):
+		return dns.Ruling{}
+	case decision.Verdict == policy.Ask && q.Bare != "" && ask.LooksSuffixed(q.Bare):
+		decision.Verdict = policy.Deny
+	case decision.Verdict == policy.Ask || isApproval(decision):
+		return d.askAboutLookup(target, client.Process)
+	}
+	d.publish(target, decision, client.Process)
+	if decision.Verdict.Passes() {
+		return dns.Ruling{Action: dns.Resolve}
+	}
+	return dns.Ruling{}
+}
+
+// isResolverNoise reports whether an unlisted name is one that the resolver made up by itself:
+// a search suffix on a name that is settled, or the reverse lookup of an address.
+func (d *Daemon) isResolverNoise(p *policy.Policy, q dns.Query) bool {
+	if q.Bare != "" && (p.Decide(lookupOf(q.Bare)).Reason == policy.ReasonAllow || d.board.Knows(q.Bare) && strings.Contains(q.Bare, ".")) {
+		return true
+	}
+	return isReverseName(q.Name)
+}
+
+// isReverseName is false for other text under those zones, which is worth a report.
+func isReverseName(name string) bool {
+	digits, isV4 := strings.CutSuffix(name, ".in-addr.arpa")
+	if _, err := netip.ParseAddr(digits); isV4 {
+		return err == nil
+	}
+	const nibblesWithDots = 2*32 - 1
+	nibbles, isV6 := strings.CutSuffix(name, ".ip6.arpa")
+	return isV6 && len(nibbles) == nibblesWithDots && strings.Count(nibbles, ".") == 31
+}
+
+func (d *Daemon) askAboutLookup(target policy.Target, who loader.Process) dns.Ruling {
+	switch outcome, settled := d.ask(target, who); outcome {
+	case ask.Approved:
+		return dns.Ruling{Action: dns.ResolveOnce}
+	case ask.Waiting:
+		return dns.Ruling{Action: dns.Hold, Wait: settled}
+	default:
+		return dns.Ruling{}
+	}
+}
+
+func (o *outpost) clientOf(q dns.Query) (loader.Client, bool) {
+	source := netip.AddrPortFrom(q.Client.Addr().Unmap(), q.Client.Port())
+	if !q.TCP {
+		return o.daemon.kernel.Client(o.ns.Cookie, source, policy.UDP)
+	}
+	if client, found := o.streams.Load(source); found {
+		return *client.(*loader.Client), true
+	}
+	return loader.Client{}, false
+}
+
+// Grant implements dns.Guard.
+func (o *outpost) Grant(q dns.Query, addrs []netip.Addr, ttl time.Duration) ([]netip.Addr, error) {
+	d, asked := o.daemon, q.Client.IsValid()
+	p := d.Policy()
+	decision := p.Decide(lookupOf(q.Name))
+	// A sibling's name tells nothing and opens nothing: its address is judged when it is used.
+	isSibling := asked && decision.Step >= policy.StepAllow && o.siblings != nil && len(o.siblings(q.Name)) > 0
+	if !isSibling && !(asked && decision.Verdict.Passes()) && !(decision.Verdict == policy.Allow && p.NameSpans(q.Name) != nil) {
+		return nil, nil
+	}
+	kept := addrs[:0]
+	for _, addr := range addrs {
+		reachable := p.Reachable(q.Name, addr)
+		if reachable.Verdict != policy.Deny || isSibling && reachable.Reason == policy.ReasonPrivate {
+			kept = append(kept, addr)
+		} else if client, known := o.clientOf(q); known && reachable.Step < policy.StepAllow {
+			target := lookupOf(q.Name)
+			target.Addr = addr
+			d.publish(target, reachable, client.Process)
+		}
+	}
+	return kept, d.grant(p, q.Name, kept, ttl)
+}
+
+func (d *Daemon) grant(p *policy.Policy, name string, addrs []netip.Addr, ttl time.Duration) error {
+	if d.grants.IsCrowded() {
+		select {
+		case d.crowded <- struct{}{}:
+		default:
+		}
+		if d.grants.Len() >= d.kernel.MaxGrants()-exactReserve && !p.ListsExactly(name) {
+			return errors.New("too many names at once")
+		}
+	}
+	return d.grants.Add(name, addrs, boottime.Now()+ttl+grantGrace)
+}

@@ -1,0 +1,131 @@
+//go:build linux
+
+package daemon
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/egressd/egressd/internal/ask"
+	"github.com/egressd/egressd/internal/boottime"
+	"github.com/egressd/egressd/internal/grants"
+	"github.com/egressd/egressd/internal/relay"
+	"github.com/egressd/egressd/loader"
+	"github.com/egressd/egressd/policy"
+)
+
+func isApproval(decision policy.Decision) bool {
+	return decision.Rule != nil && decision.Rule.Source == approvalSource
+}
+
+// ask puts the question about a target that a request waits for, and reports it once a process.
+func (d *Daemon) ask(target policy.Target, who loader.Process) (ask.Outcome, <-chan struct{}) {
+	outcome, settled, isNews := ask.Refused, (<-chan struct{})(nil), true
+	if rule, nameable := target.Rule(); nameable {
+		outcome, settled, isNews = d.board.Ask(rule, who.PID, who.Comm)
+	}
+	if isNews {
+		decision := policy.Decision{Reason: policy.ReasonUnlisted}
+		if outcome == ask.Waiting {
+			decision.Verdict = policy.Ask
+		}
+		d.publish(target, decision, who)
+	}
+	return outcome, settled
+}
+
+// targetOf is what a question's rule stands for.
+func targetOf(rule policy.Rule) policy.Target {
+	target := policy.Target{Proto: policy.TCP, Host: rule.Pattern.Base, Addr: rule.Prefix.Addr(), Port: rule.Ports.First}
+	switch {
+	case rule.Scheme == policy.UDP:
+		target.Proto = policy.UDP
+	case rule.HasPorts():
+	case rule.Kind == policy.NameRule:
+		target.Port = policy.HTTPSPort
+	default:
+		target.Proto = policy.Other
+	}
+	return target
+}
+
+// isAnswered reports whether p leaves nothing to ask about a question's rule.
+func isAnswered(p *policy.Policy, rule policy.Rule) bool {
+	decision := p.Decide(targetOf(rule))
+	return decision.Verdict != policy.Ask && !isApproval(decision)
+}
+
+// answer settles the open questions about a host, and returns them.
+func (d *Daemon) answer(host string, outcome ask.Outcome) ([]string, error) {
+	named, err := policy.ParseRule(host)
+	if err != nil {
+		return nil, err
+	}
+	rules := d.board.About(named)
+	if outcome == ask.Approved {
+		if err := d.approve(rules); err != nil {
+			return nil, err
+		}
+	}
+	var answered []string
+	for _, rule := range rules {
+		d.board.Answer(rule, outcome)
+		answered = append(answered, rule.String())
+	}
+	return answered, nil
+}
+
+func (d *Daemon) approve(rules []policy.Rule) error {
+	if err := d.Policy().MayWiden(); err != nil || len(rules) == 0 {
+		return err
+	}
+	_, err := d.change(func(in *intent) error {
+		for _, rule := range rules {
+			if rule.Kind == policy.NameRule && !rule.HasPorts() {
+				rule.Ports = policy.AllPorts // a lookup does not say which port is to follow
+			}
+			rule.Source = approvalSource
+			in.approvals = append(without(in.approvals, func(a approval) bool { return a.rule == rule }), approval{rule, boottime.Now()})
+		}
+		return nil
+	})
+	if err != nil {
+		return fmt.Errorf("approve: %w", err)
+	}
+	return nil
+}
+
+// retireApprovals ends each approval whose request has had its time and has no connection left.
+func (d *Daemon) retireApprovals() {
+	d.mu.Lock()
+	due := without(d.intent.approvals, func(a approval) bool { return boottime.Now()-a.given < ask.UnusedApprovalLasts })
+	d.mu.Unlock()
+	if len(due) == 0 {
+		return
+	}
+	inUse, complete := d.grantsInUse()
+	due = slices.DeleteFunc(due, func(a approval) bool { return d.isInUse(a.rule, inUse) })
+	if len(due) == 0 || !complete {
+		return
+	}
+	_, err := d.change(func(in *intent) error {
+		in.approvals = without(in.approvals, func(a approval) bool { return slices.Contains(due, a) })
+		return nil
+	})
+	d.warn(err)
+}
+
+func (d *Daemon) isInUse(rule policy.Rule, inUse grants.InUse) bool {
+	if d.relay.Carries(func(request relay.Request) bool {
+		name, addr, _ := policy.ParseHost(request.Host)
+		return rule.Prefix.Contains(addr) || name != "" && name == rule.Pattern.Base
+	}) {
+		return true
+	}
+	for key := range inUse {
+		if rule.Prefix.Contains(key.Addr) {
+			return true
+		}
+	}
+	return d.grants.Uses(rule.Pattern.Base, inUse)
+}

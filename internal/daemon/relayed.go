@@ -1,0 +1,120 @@
+//go:build linux
+
+package daemon
+
+import (
+	"context"
+	"net"
+	"slices"
+
+	"github.com/egressd/egressd/internal/ask"
+	"github.com/egressd/egressd/internal/relay"
+	"github.com/egressd/egressd/loader"
+	"github.com/egressd/egressd/policy"
+)
+
+// relayed is one connection that the kernel sent to the relay.
+type relayed struct {
+	*outpost
+	client loader.Client
+}
+
+func (o *outpost) origin(client loader.Client) relay.Origin {
+	r := relayed{o, client}
+	return relay.Origin{Dest: client.Original, Proxy: client.Proxy, Dial: r.dial, Judge: r.judge, Mismatch: r.mismatch, Stands: r.stands}
+}
+
+// dial connects from the client's own namespace, so the relay reaches nothing that it could not.
+func (r relayed) dial(ctx context.Context) (conn net.Conn, err error) {
+	err = r.ns.Do(func() error {
+		conn, err = (&net.Dialer{KeepAlive: -1}).DialContext(ctx, "tcp", r.client.Original.String())
+		return err
+	})
+	return conn, err
+}
+
+// target is what a request asks for. Through the proxy that is whatever it names. Otherwise it is
+// the address that the client connected to, under the name that the request gives.
+func (r relayed) target(request relay.Request) policy.Target {
+	target := policy.Target{Proto: request.Proto, Port: request.Port}
+	name, addr, err := policy.ParseHost(request.Host)
+	if target.Host, target.Addr = name, addr; err != nil {
+		target.Host = request.Host
+	}
+	if !r.client.Proxy {
+		target.Addr = r.client.Original.Addr()
+	}
+	return target
+}
+
+func (r relayed) decide(p *policy.Policy, target policy.Target) policy.Decision {
+	if target.Host != "" && !policy.IsHostName(target.Host) || target.Host == "" && !target.Addr.IsValid() {
+		return p.NameMismatch()
+	}
+	decision := p.Decide(target)
+	switch {
+	case decision.Check.Proxy: // the proxy, asked for itself, would take requests unseen
+		return policy.Decision{Reason: policy.ReasonName}
+	case !r.client.Proxy && decision.Step == policy.StepOtherwise && decision.Verdict != policy.Allow:
+		return p.NameMismatch()
+	}
+	return decision
+}
+
+func (r relayed) judge(ctx context.Context, request relay.Request) policy.Decision {
+	d, target := r.daemon, r.target(request)
+	for {
+		decision := r.decide(d.Policy(), target)
+		if !r.client.Proxy || decision.Verdict != policy.Ask && !isApproval(decision) {
+			if decision.Verdict != policy.Allow || d.watchers.any() {
+				d.publish(target, decision, r.client.Process)
+			}
+			return decision
+		}
+		outcome, settled := d.ask(target, r.client.Process)
+		if outcome == ask.Approved {
+			return r.decide(d.Policy(), target)
+		}
+		if outcome == ask.Refused {
+			return policy.Decision{Reason: policy.ReasonUnlisted}
+		}
+		select {
+		case <-settled:
+		case <-ctx.Done():
+			return policy.Decision{Reason: policy.ReasonUnlisted}
+		}
+	}
+}
+
+func (r relayed) mismatch(request relay.Request) bool {
+	decision := r.daemon.Policy().NameMismatch()
+	if r.client.Proxy && request.Port == r.client.Original.Port() {
+		decision.Verdict = policy.Deny // what cannot be read could ask the proxy for the floor
+	}
+	if decision.Verdict != policy.Allow {
+		r.daemon.publish(r.target(request), decision, r.client.Process)
+	}
+	return decision.Verdict.Passes()
+}
+
+func (r relayed) stands(request relay.Request) bool {
+	p, target := r.daemon.Policy(), r.target(request)
+	decision := r.decide(p, target)
+	if decision.Verdict.Passes() && !r.destinationStands(p) {
+		decision = policy.Decision{Reason: policy.ReasonUnlisted}
+	}
+	if !decision.Verdict.Passes() {
+		decision.Verdict = policy.Deny // a cut asks nobody
+		r.daemon.publish(target, decision, r.client.Process)
+	}
+	return decision.Verdict.Passes()
+}
+
+// destinationStands reports whether the address that the relay dialled is still open by some rule.
+func (r relayed) destinationStands(p *policy.Policy) bool {
+	to := r.client.Original
+	return slices.ContainsFunc(append(r.daemon.grants.Names(to.Addr()), ""), func(name string) bool {
+		decision := p.Decide(policy.Target{Proto: policy.TCP, Host: name, Addr: to.Addr(), Port: to.Port()})
+		return decision.Verdict.Passes()
+	})
+}

@@ -1,0 +1,123 @@
+//go:build linux
+
+package daemon
+
+import (
+	"fmt"
+	"io"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/egressd/egressd/cgroup"
+	"github.com/egressd/egressd/internal/ask"
+	"github.com/egressd/egressd/internal/control"
+	"github.com/egressd/egressd/internal/event"
+	"github.com/egressd/egressd/internal/explain"
+	"github.com/egressd/egressd/internal/history"
+	"github.com/egressd/egressd/internal/policyfile"
+	"github.com/egressd/egressd/internal/registry"
+	"github.com/egressd/egressd/internal/sockets"
+	"github.com/egressd/egressd/internal/suggest"
+	"github.com/egressd/egressd/policy"
+)
+
+// Handle implements control.Handler.
+func (d *Daemon) Handle(request control.Request) (reply control.Reply, err error) {
+	switch request.Op {
+	case control.OpFile:
+		reply.File = &control.PolicyFile{Path: d.currentIntent().loaded.File, ReadOnce: d.readOnce}
+	case control.OpStatus:
+		reply.Status, err = d.status()
+	case control.OpExplain:
+		reply.Explanations, err = d.explain(request.Targets)
+	case control.OpSuggest:
+		reply.Lines, err = d.suggest(request.Since)
+	case control.OpExits:
+		reply.Lines = d.Exits()
+	case control.OpQuestions:
+		reply.Questions = d.board.Questions()
+	case control.OpReload:
+		return d.Reload(request)
+	case control.OpAllowFor:
+		reply.Lines, err = d.allowFor(request.Rule, request.For)
+	case control.OpPause:
+		reply.Lines, err = d.pause(request.For)
+	case control.OpApprove:
+		reply.Lines, err = d.answer(request.Rule, ask.Approved)
+	case control.OpRefuse:
+		reply.Lines, err = d.answer(request.Rule, ask.Refused)
+	case control.OpStop:
+		d.stop()
+	default:
+		err = fmt.Errorf("the daemon does not know the request %q: restart it, as it is older than this command", request.Op)
+	}
+	return reply, err
+}
+
+func (d *Daemon) currentIntent() intent {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.intent
+}
+
+func (d *Daemon) explain(targets []string) ([]explain.Explanation, error) {
+	explanations, err := explain.All(d.Policy(), targets, d.ownListeners())
+	for i := range explanations {
+		e := &explanations[i]
+		e.Cgroup = d.entry.Name
+		if names := d.grants.Names(e.Addr); names != nil && e.Step == policy.StepOtherwise {
+			e.Notes = append(e.Notes, "a client that goes by the name "+strings.Join(names, " or ")+", which has this address, gets that name's verdict")
+		}
+	}
+	return explanations, err
+}
+
+// ownListeners returns a test for whether one of the agent's TCP servers is at a target.
+func (d *Daemon) ownListeners() func(policy.Target) bool {
+	var listeners []netip.AddrPort
+	home := d.outposts.home.ns
+	d.warnOnce(sockets.Each(home, d.kernel, func(socket sockets.Socket) {
+		if socket.Listening {
+			listeners = append(listeners, socket.ID.Local)
+		}
+	}))
+	local, _ := home.Addresses()
+	return func(t policy.Target) bool {
+		addr := policy.FoldAddr(t.Addr)
+		isLocal := t.Host == "localhost" || addr.IsLoopback() || slices.Contains(local, addr)
+		return isLocal && t.Proto.Transport() == policy.TCP && slices.ContainsFunc(listeners, func(at netip.AddrPort) bool {
+			takesAll := at.Addr().IsUnspecified() && (at.Addr().Is6() || !addr.Is6())
+			return at.Port() == t.Port && (takesAll || at.Addr() == addr || t.Host != "" && at.Addr().IsLoopback())
+		})
+	}
+}
+
+func (d *Daemon) suggest(since time.Time) ([]string, error) {
+	var text strings.Builder
+	err := Suggest(&text, d.entry, since, d.currentIntent().loaded)
+	return []string{text.String()}, err
+}
+
+// ProbeName is the program in the events that doctor causes, from which nothing is to be learnt.
+const ProbeName = "egressd-doctor"
+
+// Suggest writes a policy that adds to loaded's own rules what a guard's history shows it to lack.
+func Suggest(w io.Writer, guard registry.Entry, since time.Time, loaded policyfile.Loaded) error {
+	var builder suggest.Builder
+	err := history.Read(history.Path(guard.Name), since, func(e event.Event) error {
+		if e.Comm != ProbeName && (!guard.IsRun() || guard.Name == cgroup.RunPrefix || e.Cgroup == guard.Name) {
+			builder.Add(e)
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	own, err := policy.New(without(loaded.Layers, func(layer policy.Layer) bool { return layer.Managed })...)
+	if err != nil {
+		return err
+	}
+	return builder.Write(w, &own.Layer)
+}

@@ -1,0 +1,173 @@
+//go:build linux
+
+// Package registry knows which guards this machine has, and where each keeps its files.
+// Listing them needs no root.
+package registry
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/user"
+	"path"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/google/renameio/v2"
+	"golang.org/x/sys/unix"
+
+	"github.com/egressd/egressd/cgroup"
+	"github.com/egressd/egressd/loader"
+)
+
+const (
+	root     = "/run/egressd"
+	nameFile = "cgroup"
+	// ReadersGroup may follow events and read the status without root.
+	ReadersGroup = "egressd"
+)
+
+// Entry is the folder of one guard, by its cgroup's name.
+type Entry struct{ Name string }
+
+// The folder's name is a hash, because a socket's path must be short.
+func (e Entry) path(file string) string {
+	return filepath.Join(root, fmt.Sprintf("%.8x", sha256.Sum256([]byte(e.Name))), file)
+}
+
+// Socket is the path of the daemon's control socket.
+func (e Entry) Socket() string { return e.path("control.sock") }
+
+// StateFile holds what must outlive the daemon but not the boot.
+func (e Entry) StateFile() string { return e.path("state.json") }
+
+// IsRun reports whether the guard belongs to one `egressd run`.
+func (e Entry) IsRun() bool { return strings.HasPrefix(path.Base(e.Name), cgroup.RunPrefix) }
+
+// Add lists the guard.
+func (e Entry) Add() error {
+	if err := makePublicFolder(e.path("")); err != nil {
+		return err
+	}
+	if _, err := os.Stat(e.path(nameFile)); err == nil {
+		return nil
+	}
+	return renameio.WriteFile(e.path(nameFile), []byte(e.Name), 0o644, renameio.WithTempDir(e.path("")), renameio.IgnoreUmask())
+}
+
+// Remove undoes Add.
+func (e Entry) Remove() error { return os.RemoveAll(e.path("")) }
+
+func makePublicFolder(dir string) error {
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return fmt.Errorf("make the guard's folder: %w", err)
+	}
+	return os.Chmod(dir, 0o755) // whatever the umask
+}
+
+// List returns every guard, sorted. Those of commands that have ended are left out.
+func List() []Entry {
+	return slices.DeleteFunc(All(), func(e Entry) bool {
+		if !e.IsRun() {
+			return false
+		}
+		group, err := cgroup.Resolve(e.Name)
+		return err == nil && group.ID == 0
+	})
+}
+
+// All is List with the leftovers of commands that have ended.
+func All() []Entry {
+	names, _ := loader.Pinned() // only root can read the pins
+	files, _ := filepath.Glob(filepath.Join(root, "*", nameFile))
+	for _, file := range files {
+		if name, err := os.ReadFile(file); err == nil {
+			names = append(names, string(name))
+		}
+	}
+	slices.Sort(names)
+	var entries []Entry
+	for _, name := range slices.Compact(names) {
+		entries = append(entries, Entry{name})
+	}
+	return entries
+}
+
+// Over returns the guard that a process is under, if there is one.
+func Over(pid int) (guard Entry, found bool, err error) {
+	group, err := cgroup.Of(pid)
+	if err != nil {
+		return Entry{}, false, err
+	}
+	for _, e := range All() {
+		if (cgroup.Group{Name: e.Name}).Contains(group) {
+			return e, true, nil
+		}
+	}
+	return Entry{}, false, nil
+}
+
+// MayChange returns why a process may not change guards or policies, or nil.
+func MayChange(pid, uid int) error {
+	if uid != 0 {
+		return errors.New("this needs root: run it with sudo")
+	}
+	guard, found, err := Over(pid)
+	if found {
+		return fmt.Errorf("a process under the guard on %s cannot do this: run it from outside", guard.Name)
+	}
+	return err
+}
+
+// ErrHasDaemon is the error of Claim for a guard whose daemon is running.
+var ErrHasDaemon = errors.New("its daemon is running")
+
+// Claim makes the caller the guard's one daemon, until it closes the file or ends.
+func (e Entry) Claim() (*os.File, error) {
+	file, err := lock(e.path("daemon.lock"), unix.LOCK_NB)
+	if errors.Is(err, unix.EWOULDBLOCK) {
+		return nil, ErrHasDaemon
+	}
+	return file, err
+}
+
+// Exclusively calls f while no other egressd process adds, attaches or removes a guard.
+func Exclusively(f func() error) error {
+	if err := makePublicFolder(root); err != nil {
+		return err
+	}
+	file, err := lock(filepath.Join(root, "guards.lock"), 0)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return f()
+}
+
+// Only root can open a lock, or the agent could hold it.
+func lock(path string, flags int) (*os.File, error) {
+	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX|flags); err != nil {
+		file.Close()
+		return nil, fmt.Errorf("lock %s: %w", path, err)
+	}
+	return file, nil
+}
+
+// ShareWithReaders gives a file to ReadersGroup, if this machine has it, and sets its mode.
+func ShareWithReaders(path string, mode fs.FileMode) error {
+	if group, err := user.LookupGroup(ReadersGroup); err == nil {
+		id, _ := strconv.Atoi(group.Gid)
+		if err := os.Chown(path, -1, id); err != nil {
+			return err
+		}
+	}
+	return os.Chmod(path, mode)
+}
