@@ -3,18 +3,43 @@ package document
 import (
 	"regexp"
 	"strconv"
+	"strings"
+	"text/scanner"
 
 	"github.com/tailscale/hujson"
 )
 
 // ParseJSON reads JSON, with or without comments and trailing commas. Its error is a *SyntaxError.
 func ParseJSON(text string) (*Node, error) {
+	if err := checkDepth(text); err != nil {
+		return nil, err
+	}
 	// A line comment must end in a line break, which editors leave off the last line.
 	value, err := hujson.Parse([]byte(text + "\n"))
 	if err != nil {
 		return nil, libraryError("JSON", err)
 	}
 	return jsonNode(&value, indexLines(text)), nil
+}
+
+// checkDepth stands in for the limit that hujson lacks: it recurses until the stack overflows.
+// JSON's strings and comments end where Go's do.
+func checkDepth(text string) error {
+	const deepest = 1000
+	var tokens scanner.Scanner
+	tokens.Init(strings.NewReader(text))
+	tokens.Mode, tokens.Error = scanner.ScanStrings|scanner.ScanComments|scanner.SkipComments, func(*scanner.Scanner, string) {}
+	for depth := 0; depth <= deepest; {
+		switch tokens.Scan() {
+		case scanner.EOF:
+			return nil
+		case '[', '{':
+			depth++
+		case ']', '}':
+			depth--
+		}
+	}
+	return &SyntaxError{tokens.Line, "not valid JSON: values are nested more than 1,000 deep"}
 }
 
 var jsonKinds = map[hujson.Kind]Kind{'n': Null, 'f': Bool, 't': Bool, '"': String, '0': Number, '[': Array, '{': Table}

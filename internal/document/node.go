@@ -34,8 +34,8 @@ type Node struct {
 	// Line is that of the key, or of the value itself where it has none.
 	Line int
 	// Start and End are byte offsets. TOML gives both for scalars and End for a key's array;
-	// YAML gives the Start of the value's first line.
-	Start, End int
+	// YAML gives the Start of the value's first line, which is StartLine.
+	Start, End, StartLine int
 }
 
 // Get follows keys down through tables. Of two equal keys the last counts, as in JavaScript.

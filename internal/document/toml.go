@@ -29,6 +29,9 @@ func ParseTOML(text string) (*Node, error) {
 	return root, nil
 }
 
+// maxKeys bounds the memory that a hostile file can take.
+const maxKeys = 500_000
+
 type memberKey struct {
 	table *Node
 	key   string
@@ -51,8 +54,10 @@ var tomlKinds = map[unstable.Kind]Kind{
 
 // descend follows a dotted key, making tables on the way.
 func (b *tomlBuilder) descend(node *Node, keys unstable.Iterator) (last *Node, line int, isNew bool) {
-	for keys.Next() {
-		line = b.lines.lineOf(int(keys.Node().Raw.Offset))
+	for b.err == nil && keys.Next() {
+		if line = b.lines.lineOf(int(keys.Node().Raw.Offset)); len(b.members) == maxKeys {
+			b.err = &SyntaxError{line, "the file has more than 500,000 keys, which is the limit"}
+		}
 		if items := node.Items(); b.headed[node] && len(items) > 0 {
 			node = items[len(items)-1]
 		}

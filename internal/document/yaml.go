@@ -41,7 +41,8 @@ func (b *yamlBuilder) node(value *yaml.Node) *Node {
 		alias := *b.anchors[value.Alias]
 		return &alias
 	}
-	node := &Node{Kind: Other, Text: value.Value, Line: value.Line, Start: b.lines[min(max(value.Line, 1), len(b.lines))-1]}
+	node := &Node{Kind: Other, Text: value.Value, Line: value.Line, StartLine: value.Line}
+	node.Start = b.lines[min(max(value.Line, 1), len(b.lines))-1] // YAML knows more line breaks than we do
 	if value.Anchor != "" {
 		b.anchors[value] = node
 	}

@@ -34,6 +34,8 @@ type File struct {
 	// Text is the content in UTF-8, with no byte order mark. Root is nil for a text list.
 	Text string
 	Root *document.Node
+	// HasList is set by Read if the file holds a list, even an empty one.
+	HasList bool
 
 	syntax  syntax
 	entries int
@@ -83,15 +85,27 @@ func (f *File) parse(data []byte) (err error) {
 	if strings.Contains(f.Text, "\x00") {
 		return errors.New("this is not a text file; save it as UTF-8")
 	}
-	if strings.Count(f.Text, ",")+strings.Count(f.Text, "[")+strings.Count(f.Text, "{") > maxSeparators {
+	f.syntax = f.findSyntax()
+	if f.separators() > maxSeparators {
 		return errTooMany
 	}
-	if f.syntax = f.findSyntax(); f.syntax != textSyntax {
+	if f.syntax != textSyntax {
 		if f.Root, err = parsers[f.syntax](f.Text); err != nil {
 			return err
 		}
 	}
-	return f.findFormat()
+	if err = f.findFormat(); err == nil && f.onlyFitsManaged() {
+		f.Scope = Managed
+	}
+	return err
+}
+
+// separators counts the characters that can each bring a value with them.
+func (f *File) separators() (count int) {
+	for _, separator := range map[syntax]string{tomlSyntax: ",", jsonSyntax: ",", yamlSyntax: ",\n"}[f.syntax] {
+		count += strings.Count(f.Text, string(separator))
+	}
+	return count
 }
 
 type syntax uint8
@@ -143,7 +157,7 @@ func (f *File) findSyntax() syntax {
 	return textSyntax
 }
 
-// ErrUnknown is the Fault of a JSON or YAML file that has no format's keys.
+// errUnknown is the Fault of a JSON or YAML file that has no format's keys.
 var errUnknown = errors.New("no list here: the file has none of the keys of Claude Code, sandbox-runtime, node9 or Harden-Runner")
 
 func (f *File) findFormat() error {
@@ -154,7 +168,8 @@ func (f *File) findFormat() error {
 	case f.Format != nil:
 		return nil
 	case isText:
-		return errUnknown
+		f.Format = plain
+		return nil
 	}
 	for _, format := range keyedFormats {
 		if format.recognises(f) {
@@ -163,6 +178,11 @@ func (f *File) findFormat() error {
 		}
 	}
 	return errUnknown
+}
+
+// NoList is the message for a file that holds no list.
+func (f *File) NoList() string {
+	return fmt.Sprintf("no list here: the format %s has its hosts in %s", f.Format.Name(), f.Format.listPlace())
 }
 
 // at is the place of the first node that is present, else the top of the file.

@@ -12,6 +12,8 @@ import (
 type Format interface {
 	// Name is the word that --format takes.
 	Name() string
+	// listPlace tells a person where the format keeps its hosts.
+	listPlace() string
 	// recognises reports whether a parsed file has this format's keys.
 	recognises(f *File) bool
 	// read adds what the files say, merged as the tool would merge them. They come in order of
@@ -22,8 +24,8 @@ type Format interface {
 // The formats of JSON, TOML and YAML files, in the order in which they are tried, and those of
 // text lists, which only a name tells apart.
 var (
-	keyedFormats = []Format{Native}
-	textFormats  = []Format{}
+	keyedFormats = []Format{codex{}, Native, node9{}, claude{}, srt{}, hardenRunner{}}
+	textFormats  = []Format{plain, squid, copilot}
 )
 
 // Names returns the words that --format takes.
@@ -68,6 +70,6 @@ func Read(files ...*File) *List {
 			f.Format.read(group, list)
 		}
 	}
-	list.sortRemarks()
+	slices.SortStableFunc(list.Remarks, Remark.Compare)
 	return list
 }

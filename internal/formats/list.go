@@ -10,57 +10,48 @@ import (
 	"github.com/egressd/egressd/policy"
 )
 
-// Level is how much a Remark weighs in a check.
-type Level uint8
-
-// The levels. A check does not show a Note.
-const (
-	Note Level = iota
-	Warning
-	Error
-)
-
-func (l Level) String() string { return [...]string{"note", "warning", "error"}[l] }
-
-// Effect is what a Remark means for the policy that is made from a file.
-type Effect uint8
-
-// The effects.
-const (
-	NoEffect Effect = iota
-	Surprise        // the policy is faithful, but may not be what its author expects
-	LeftOut         // an allow entry is missing from the policy
-	Fatal           // no policy can be made
-)
-
-// Remark is something to tell about one line.
-type Remark struct {
-	Source  policy.Source
-	Level   Level
-	Effect  Effect
-	Message string
-}
-
-func (r Remark) String() string {
-	if r.Effect == LeftOut {
-		return fmt.Sprintf("%s: left out: %s", r.Source, r.Message)
-	}
-	return fmt.Sprintf("%s: %s", r.Source, r.Message)
-}
-
-// Compare orders remarks by file and line.
-func (r Remark) Compare(other Remark) int {
-	return cmp.Or(cmp.Compare(r.Source.File, other.Source.File), cmp.Compare(r.Source.Line, other.Source.Line))
-}
-
 // List is what some files say.
 type List struct {
 	Layer   policy.Layer
 	Remarks []Remark
-	// Unkept holds valid allow rules that are not in Layer. A check still judges their hosts.
-	Unkept []policy.Rule
-	// Found is false if the files hold no list at all, not even an empty one.
-	Found bool
+	// Sections holds the lists as they are written, whether or not they are part of Layer.
+	Sections []Section
+	// Advice is for whoever converts the files, and concerns no one line.
+	Advice []string
+}
+
+// Section is one list in one file.
+type Section struct {
+	List  policy.List
+	Rules []policy.Rule
+}
+
+// Entry is the text of one rule, and its place.
+type Entry struct {
+	Text   string
+	Source policy.Source
+}
+
+// Require makes it Fatal that none of the files that were read holds a list, not even an empty
+// one. What else was noticed may be the reason, so that becomes Fatal too.
+func (l *List) Require(files ...*File) {
+	if l.Err() != nil {
+		return
+	}
+	effect := Surprise
+	if !slices.ContainsFunc(files, func(f *File) bool { return f.HasList }) {
+		effect = Fatal
+		for i, remark := range l.Remarks {
+			if remark.Concerns() {
+				l.Remarks[i].Effect = Fatal
+			}
+		}
+	}
+	for _, f := range files {
+		if !f.HasList {
+			l.remark(f.at(nil), Note, effect, "%s", f.NoList())
+		}
+	}
 }
 
 // Err joins the Fatal remarks, and is nil if there are none.
@@ -72,29 +63,35 @@ func (l *List) Err() error {
 	return errors.Join(problems...)
 }
 
-// Lines prints the wanted remarks. Past a screenful, one last line counts the rest.
-func Lines(remarks []Remark, wanted func(Remark) bool) []string {
-	const most = 50
-	var lines []string
-	count := 0
-	for _, remark := range remarks {
-		if !wanted(remark) {
-			continue
-		}
-		if count++; count <= most {
-			lines = append(lines, remark.String())
-		}
+func (l *List) advise(text string) {
+	if !slices.Contains(l.Advice, text) {
+		l.Advice = append(l.Advice, text)
 	}
-	if count > most {
-		lines = append(lines, fmt.Sprintf("and %d more, which `egressd check` lists", count-most))
-	}
-	return lines
 }
 
-func (l *List) sortRemarks() { slices.SortStableFunc(l.Remarks, Remark.Compare) }
+// advisePreset says what a list for an agent's commands lacks under a guard.
+func (l *List) advisePreset(name string) {
+	l.advise(fmt.Sprintf("a guard covers the agent too, not only its commands: add presets = [%q], or --preset %[1]s, for its own hosts", name))
+}
+
+// keep makes a section part of the policy.
+func (l *List) keep(section Section) {
+	l.Layer.Rules[section.List] = append(l.Layer.Rules[section.List], section.Rules...)
+}
+
+// shutOut says that a section is no part of the policy, as it is none of the tool's.
+func (l *List) shutOut(section Section, why string) {
+	for _, rule := range section.Rules {
+		l.remark(rule.Source, Note, Surprise, "%s does not apply: %s", rule, why)
+	}
+}
 
 func (l *List) remark(source policy.Source, level Level, effect Effect, format string, args ...any) {
 	l.Remarks = append(l.Remarks, Remark{source, level, effect, fmt.Sprintf(format, args...)})
+}
+
+func (l *List) warn(source policy.Source, format string, args ...any) {
+	l.remark(source, Warning, NoEffect, format, args...)
 }
 
 func (l *List) fail(source policy.Source, format string, args ...any) {
@@ -119,12 +116,22 @@ func (l *List) admit(f *File, source policy.Source, entries int) bool {
 	return f.entries <= policy.MaxRules
 }
 
-// strings returns the items of a list of strings.
-func (l *List) strings(f *File, node *document.Node) []*document.Node {
+// entries returns the items of a list of strings.
+func (l *List) entries(f *File, node *document.Node) []Entry {
 	if !l.expect(f, node, document.Array) || !l.admit(f, f.at(node), len(node.Children)) {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(node.Children), func(item *document.Node) bool {
-		return !l.expect(f, item, document.String)
-	})
+	entries := make([]Entry, 0, len(node.Children))
+	for _, item := range node.Children {
+		if l.expect(f, item, document.String) {
+			entries = append(entries, Entry{item.Text, f.at(item)})
+		}
+	}
+	return entries
+}
+
+// hosts reads a list of hosts, which may be absent.
+func (l *List) hosts(f *File, node *document.Node, d dialect, list policy.List) Section {
+	f.HasList = f.HasList || node.Is(document.Array)
+	return l.translate(d, list, l.entries(f, node))
 }

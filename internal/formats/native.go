@@ -18,13 +18,22 @@ var nativeKeys = []string{"mode", "presets", "allow", "deny", "strict", "exempt"
 
 func (native) Name() string { return "egressd" }
 
+func (native) listPlace() string { return "allow, deny, exempt or presets" }
+
 func (native) recognises(f *File) bool { return f.syntax == tomlSyntax }
 
 func (n native) read(files []*File, into *List) {
+	lock := lookup(inScope(files, Managed), "managed_only")
 	for _, f := range slices.Backward(files) {
 		for _, member := range f.Root.Members() {
-			into.Found = true
+			f.HasList = true
 			n.readKey(f, member, into)
+		}
+		if lock.IsTrue() && f.Scope != Managed {
+			into.Layer = policy.Layer{Rules: [len(policy.Lists)][]policy.Rule{policy.DenyList: into.Layer.Rules[policy.DenyList]}}
+			into.remark(f.at(nil), Note, Surprise, "only this file's deny rules apply: managed_only is set at %s", placeOf(files, lock))
+		} else if f.Scope == Managed && !lock.IsTrue() {
+			into.warn(f.at(lock.Node), "this managed file does not lock the list, so other files and flags can add to it; set managed_only = true")
 		}
 	}
 }
@@ -32,15 +41,10 @@ func (n native) read(files []*File, into *List) {
 func (n native) readKey(f *File, node *document.Node, l *List) {
 	switch node.Key {
 	case "allow", "deny", "exempt":
-		list := policy.List(slices.Index(policy.ListWords, node.Key)) //nolint:gosec // one of three
-		items := l.strings(f, node)
-		l.Layer.Rules[list] = slices.Grow(l.Layer.Rules[list], len(items))
-		for _, item := range items {
-			l.Reject(f.at(item), l.Layer.Add(list, item.Text, f.at(item)))
-		}
+		l.AddRules(policy.Lists[slices.Index(policy.ListWords, node.Key)], l.entries(f, node))
 	case "presets":
-		for _, item := range l.strings(f, node) {
-			l.AddPreset(item.Text, f.at(item))
+		for _, entry := range l.entries(f, node) {
+			l.AddPreset(entry.Text, entry.Source)
 		}
 	case "mode":
 		if l.expect(f, node, document.String) {
@@ -70,7 +74,7 @@ func (native) readProxy(f *File, node *document.Node, l *List) {
 		return
 	}
 	proxy, err := policy.ParseProxy(node.Text)
-	if proxy.Source = f.at(node); !l.Reject(proxy.Source, err) {
+	if proxy.Source = f.at(node); !l.reject(proxy.Source, err) {
 		l.Layer.Proxy = &proxy
 	}
 }
@@ -100,24 +104,34 @@ func (l *List) boolean(f *File, node *document.Node) *policy.Setting[bool] {
 	return &policy.Setting[bool]{Value: node.IsTrue(), Source: f.at(node)}
 }
 
-// Reject records err, if there is one, as Fatal, and reports whether there was.
-func (l *List) Reject(source policy.Source, err error) bool {
+// reject records err, if there is one, as Fatal, and reports whether there was.
+func (l *List) reject(source policy.Source, err error) bool {
 	if err != nil {
 		l.fail(source, "%v", err)
 	}
 	return err != nil
 }
 
+// AddRules adds rules in egressd's own syntax, and records each that cannot stand as Fatal.
+func (l *List) AddRules(list policy.List, entries []Entry) {
+	before := len(l.Layer.Rules[list])
+	l.Layer.Rules[list] = slices.Grow(l.Layer.Rules[list], len(entries))
+	for _, entry := range entries {
+		l.reject(entry.Source, l.Layer.Add(list, entry.Text, entry.Source))
+	}
+	l.Sections = append(l.Sections, Section{list, l.Layer.Rules[list][before:]})
+}
+
 // AddPreset adds a preset by its name, or records that there is none.
 func (l *List) AddPreset(name string, source policy.Source) {
-	if preset, err := policy.FindPreset(name); !l.Reject(source, err) {
+	if preset, err := policy.FindPreset(name); !l.reject(source, err) {
 		l.Layer.Presets = append(l.Layer.Presets, policy.Setting[string]{Value: preset.Name, Source: source})
 	}
 }
 
 // SetMode sets the mode by its name, or records that there is none.
 func (l *List) SetMode(name string, source policy.Source) {
-	if mode, err := policy.ParseMode(name); !l.Reject(source, err) {
+	if mode, err := policy.ParseMode(name); !l.reject(source, err) {
 		l.Layer.Mode = &policy.Setting[policy.Mode]{Value: mode, Source: source}
 	}
 }

@@ -1,12 +1,13 @@
 package policyfile
 
 import (
-	"fmt"
+	"errors"
 	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/egressd/egressd/internal/document"
+	"github.com/egressd/egressd/internal/policytext"
 	"github.com/egressd/egressd/policy"
 )
 
@@ -23,6 +24,9 @@ type splice struct {
 	start, end int
 	with       string
 }
+
+// errMisshapen says that a key to be edited holds the wrong kind of value. Loading names it.
+var errMisshapen = errors.New("the file has a value of the wrong kind")
 
 const blanks = " \t"
 
@@ -63,9 +67,8 @@ func (d *draft) set(key, value string) {
 	case node == nil:
 		d.appendLines(key + " = " + value)
 	case node.Is(document.Array) || node.Is(document.Table):
-		// Left as it is, for the check of the result to name.
-		d.err = fmt.Errorf("line %d: %s holds %s; remove it and try again", node.Line, key, node.Kind)
-	case node.Is(document.String) && strings.EqualFold(quote(node.Text), value):
+		d.err = errMisshapen
+	case node.Is(document.String) && strings.EqualFold(policytext.Quote(node.Text), value):
 	default:
 		d.apply(splice{node.Start, node.End, value})
 	}
@@ -75,11 +78,11 @@ func (d *draft) add(list policy.List, rule policy.Rule) {
 	folded := rule.String()
 	switch array := d.root.Get(list.String()); {
 	case array == nil:
-		d.appendLines(list.String()+" = [", "  "+quote(folded)+",", "]")
+		d.appendLines(list.String()+" = [", "  "+policytext.Quote(folded)+",", "]")
 	case !array.Is(document.Array) || slices.ContainsFunc(array.Children, func(n *document.Node) bool { return !n.Is(document.String) }):
-		d.err = fmt.Errorf("line %d: %s must be a list of strings; correct it and try again", array.Line, list)
+		d.err = errMisshapen
 	case !slices.ContainsFunc(array.Children, func(item *document.Node) bool { return spells(item.Text, folded) }):
-		d.apply(d.insertion(array, quote(folded))...)
+		d.apply(d.insertion(array, policytext.Quote(folded))...)
 	}
 }
 

@@ -2,6 +2,7 @@ package policyfile
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -11,6 +12,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/egressd/egressd/internal/formats"
+	"github.com/egressd/egressd/internal/policytext"
 	"github.com/egressd/egressd/policy"
 )
 
@@ -41,10 +43,12 @@ func Edit(path string, c Change) (changed bool, err error) {
 		return false, err
 	}
 	after, err := c.apply(path, before)
-	if err != nil || bytes.Equal(before, after) {
+	if errors.Is(err, errMisshapen) {
+		after = before
+	} else if err != nil || bytes.Equal(before, after) {
 		return false, err
 	}
-	if err := formats.Read(parseOwn(path, after)).Err(); err != nil {
+	if err := cmp.Or(formats.Read(parseOwn(path, after)).Err(), err); err != nil {
 		return false, fmt.Errorf("%s is unchanged, since it would not load:\n%w", path, err)
 	}
 	if err := replace(target, after, info); err != nil {
@@ -80,9 +84,9 @@ func readExisting(path string) ([]byte, fs.FileInfo, error) {
 	return data, info, err
 }
 
-// parseOwn parses egressd's own format, in which only the managed file may lock the others.
+// parseOwn parses a file as Load would: only the managed file may lock the others.
 func parseOwn(path string, data []byte) *formats.File {
-	file := formats.Parse(path, data, formats.Native)
+	file := formats.Parse(path, data, nil)
 	if path != ManagedPath {
 		file.Scope = formats.Project
 	}
@@ -107,7 +111,7 @@ func (c Change) apply(path string, data []byte) ([]byte, error) {
 		d.forget(*c.Forget)
 	}
 	if c.Mode != nil {
-		d.set("mode", quote(c.Mode.String()))
+		d.set("mode", policytext.Quote(c.Mode.String()))
 	}
 	if c.Strict != nil {
 		d.set("strict", strconv.FormatBool(*c.Strict))

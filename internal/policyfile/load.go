@@ -8,8 +8,10 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"slices"
 
 	"github.com/egressd/egressd/internal/formats"
+	"github.com/egressd/egressd/internal/lint"
 	"github.com/egressd/egressd/policy"
 )
 
@@ -61,14 +63,12 @@ func (m machine) load(s Sources) (loaded Loaded, err error) {
 	var all formats.List
 	for _, list := range []*formats.List{own, readFlags(s), managed} {
 		loaded.Layers = append(loaded.Layers, list.Layer)
-		all.Remarks = append(all.Remarks, list.Remarks...)
+		all.Remarks = slices.Concat(all.Remarks, list.Remarks, lint.Hosts(list, nil))
 	}
 	if err := errors.Join(ownErr, managedErr, all.Err()); err != nil {
 		return Loaded{}, err
 	}
-	loaded.Warnings = formats.Lines(all.Remarks, func(r formats.Remark) bool {
-		return r.Level == formats.Error || r.Effect != formats.NoEffect
-	})
+	loaded.Warnings = formats.Lines(all.Remarks, formats.Remark.Concerns)
 	return loaded, nil
 }
 
@@ -84,7 +84,11 @@ func (m machine) readOwn(s Sources, loaded *Loaded) (*formats.List, error) {
 	if loaded.Foreign = file.Format != formats.Native; !loaded.Foreign && loaded.File != m.managedPath {
 		file.Scope = formats.Project // whatever its name, it locks nothing
 	}
-	return formats.Read(file), nil
+	list := formats.Read(file)
+	if loaded.Foreign {
+		list.Require(file)
+	}
+	return list, nil
 }
 
 func (m machine) readManaged() (*formats.List, error) {
@@ -118,10 +122,11 @@ func (m machine) open(path string, format formats.Format, rootOnly bool) (file *
 func readFlags(s Sources) *formats.List {
 	flags := &formats.List{}
 	for list, texts := range [...][]string{policy.AllowList: s.Allow, policy.DenyList: s.Deny} {
-		source := policy.Source{File: "--" + policy.Lists[list].String()}
+		var entries []formats.Entry
 		for _, text := range texts {
-			flags.Reject(source, flags.Layer.Add(policy.Lists[list], text, source))
+			entries = append(entries, formats.Entry{Text: text, Source: policy.Source{File: "--" + policy.ListWords[list]}})
 		}
+		flags.AddRules(policy.Lists[list], entries)
 	}
 	for _, name := range s.Presets {
 		flags.AddPreset(name, policy.Source{File: "--preset"})

@@ -1,0 +1,161 @@
+package main
+
+import (
+	"bufio"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/egressd/egressd/internal/formats"
+	"github.com/egressd/egressd/internal/lint"
+	"github.com/egressd/egressd/internal/policyfile"
+	"github.com/egressd/egressd/internal/printable"
+	"github.com/egressd/egressd/policy"
+)
+
+func init() { register(newCheckCommand) }
+
+type checkFlags struct {
+	asJSON, strict bool
+	owned          []string
+	format         string
+}
+
+func newCheckCommand() *cobra.Command {
+	var flags checkFlags
+	cmd := &cobra.Command{
+		Use:   "check [PATH...]",
+		Short: "Lint policies and agents' settings",
+		Long: `Lint policies and agents' settings, with no root and no network.
+
+A folder is searched for settings. With no PATH, check reads the current folder,
+your own settings and the managed ones. It exits 1 if it finds an error.`,
+		Example: "  egressd check\n  egressd check --strict --owned mycorp.com .",
+		RunE:    flags.run,
+	}
+	cmd.Flags().BoolVar(&flags.asJSON, "json", false, "print one JSON object a finding")
+	cmd.Flags().BoolVar(&flags.strict, "strict", false, "fail on warnings too")
+	cmd.Flags().StringSliceVar(&flags.owned, "owned", nil, "a `DOMAIN` of your own, over which a wildcard draws no warning (repeatable)")
+	addFormatFlag(cmd, &flags.format)
+	return cmd
+}
+
+func (c *checkFlags) run(cmd *cobra.Command, paths []string) error {
+	owned, err := c.ownedDomains()
+	if err != nil {
+		return err
+	}
+	format, err := formats.Named(c.format)
+	if err != nil {
+		return err
+	}
+	if len(paths) == 0 {
+		paths = slices.Concat([]string{"."}, lint.MachineFiles(policyfile.DefaultPath, policyfile.ManagedPath))
+	}
+	files, err := openSettings(paths, format)
+	if err != nil {
+		return err
+	}
+	findings := lint.Check(files, owned)
+	if err := c.print(cmd.OutOrStdout(), findings); err != nil {
+		return err
+	}
+	if errorCount := summariseCheck(cmd.ErrOrStderr(), files, findings); errorCount > 0 || c.strict && len(findings) > 0 {
+		return exitStatus(1)
+	}
+	return nil
+}
+
+func (c *checkFlags) ownedDomains() ([]string, error) {
+	var domains []string
+	for _, text := range c.owned {
+		rule, err := policy.ParseRule(text)
+		if err != nil || rule.Kind != policy.NameRule {
+			return nil, fmt.Errorf("--owned %q: give a domain, such as mycorp.com", text)
+		}
+		domains = append(domains, rule.Pattern.Base)
+	}
+	return domains, nil
+}
+
+// openSettings opens each file once, however many paths lead to it.
+func openSettings(paths []string, format formats.Format) ([]*formats.File, error) {
+	var files []*formats.File
+	for _, path := range paths {
+		found, err := openPath(path, format)
+		if err != nil {
+			return nil, err
+		}
+		files = append(files, found...)
+	}
+	seen := map[string]bool{}
+	return slices.DeleteFunc(files, func(f *formats.File) bool {
+		path, _ := filepath.Abs(f.Path)
+		defer func() { seen[path] = true }()
+		return seen[path]
+	}), nil
+}
+
+func openPath(path string, format formats.Format) ([]*formats.File, error) {
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		return lint.InFolder(path)
+	}
+	file, err := formats.Open(path, format)
+	return []*formats.File{file}, err
+}
+
+func (c *checkFlags) print(w io.Writer, findings []formats.Remark) error {
+	out := bufio.NewWriter(w) // keeps the first error for Flush
+	encoder := json.NewEncoder(out)
+	for _, f := range findings {
+		if c.asJSON {
+			_ = encoder.Encode(struct { //nolint:errchkjson // see out
+				File    string `json:"file"`
+				Line    int    `json:"line"`
+				Level   string `json:"level"`
+				Message string `json:"message"`
+			}{f.Source.File, f.Source.Line, f.Level.String(), printable.String(f.Message)})
+		} else {
+			_, _ = fmt.Fprintf(out, "%s: %s: %s\n", printable.String(f.Source.String()), f.Level, printable.String(f.Message))
+		}
+	}
+	return out.Flush()
+}
+
+// summariseCheck says what was read, so that finding nothing cannot pass for a clean result.
+func summariseCheck(w io.Writer, files []*formats.File, findings []formats.Remark) (errorCount int) {
+	for _, f := range findings {
+		if f.Level == formats.Error {
+			errorCount++
+		}
+	}
+	for _, f := range files {
+		if f.Fault == nil && !f.HasList {
+			tell(w, "%s: %s", printable.String(f.Path), f.NoList())
+		}
+	}
+	if len(files) == 0 {
+		tell(w, "found no policy and no agent's settings, so nothing was checked; name a file to check it")
+	} else {
+		tell(w, "checked %s: %s, %s", counted(len(files), "file"), counted(errorCount, "error"), counted(len(findings)-errorCount, "warning"))
+	}
+	return errorCount
+}
+
+func counted(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+func addFormatFlag(cmd *cobra.Command, into *string) {
+	cmd.Flags().StringVar(into, "format", "", "read named files in `FORMAT` and do not detect it: "+strings.Join(formats.Names(), ", "))
+	_ = cmd.RegisterFlagCompletionFunc("format", cobra.FixedCompletions(formats.Names(), cobra.ShellCompDirectiveNoFileComp))
+}

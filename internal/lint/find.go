@@ -1,0 +1,105 @@
+package lint
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/egressd/egressd/internal/formats"
+)
+
+var (
+	// settingsPath matches the paths that belong to one tool.
+	settingsPath = regexp.MustCompile(`/(\.claude/settings(\.local)?\.json|managed-settings(\.d/[^/]+)?\.json|\.codex/config\.toml|` +
+		`\.?srt-settings\.json|node9\.config\.json|\.node9/config\.json|\.?egressd(/[^/]+)?\.toml|allowed[-_](domains|hosts)\.txt)$`)
+	// likelyPath matches names that other programs use too, and likelyText what makes such a file ours.
+	likelyPath = regexp.MustCompile(`/((policy|managed|requirements)\.toml|\.github/workflows/[^/]+\.ya?ml|action\.ya?ml)$`)
+	likelyText = regexp.MustCompile(`(?m)\A(\s*(#.*)?\n)*\s*(mode|presets|allow|deny|strict|exempt|listen|proxy|managed_only)\s*=|` +
+		`^\s*\[?(experimental_network|allowed_sandbox_modes)|/harden-runner@`)
+
+	hiddenFolders  = []string{".claude", ".codex", ".node9", ".egressd", ".github", ".devcontainer"}
+	foreignFolders = []string{"node_modules", "vendor", "target", "venv", "__pycache__", "worktrees"}
+)
+
+// InFolder opens the settings in a folder and below it, leaving out dependencies and build output.
+func InFolder(root string) ([]*formats.File, error) {
+	absolute, err := filepath.Abs(root)
+	if err != nil {
+		return nil, err
+	}
+	w := walker{root: root}
+	err = w.walk(root, strings.TrimSuffix(filepath.ToSlash(absolute), "/"))
+	return w.files, err
+}
+
+type walker struct {
+	root  string
+	files []*formats.File
+}
+
+// walk goes through folder, whose absolute path with slashes is slashed.
+func (w *walker) walk(folder, slashed string) error {
+	entries, err := os.ReadDir(folder)
+	if errors.Is(err, fs.ErrPermission) && folder != w.root && !slices.Contains(hiddenFolders, filepath.Base(folder)) {
+		return nil // a database's volume, say: nothing that is committed
+	}
+	for _, entry := range entries {
+		name := entry.Name()
+		switch isKnown := slices.Contains(hiddenFolders, name); {
+		case err != nil:
+			return err
+		case entry.IsDir() && (isKnown || name[0] != '.' && !slices.Contains(foreignFolders, name)):
+			err = w.walk(filepath.Join(folder, name), slashed+"/"+name)
+		case isKnown && entry.Type()&fs.ModeSymlink != 0:
+			// Only its own files are read, so a link that leads upwards makes no loop.
+			for _, file := range []string{"settings.json", "settings.local.json", "config.toml", "config.json"} {
+				err = errors.Join(err, w.consider(filepath.Join(folder, name, file), slashed+"/"+name+"/"+file))
+			}
+		case slices.Contains([]string{".json", ".toml", ".yml", ".yaml", ".txt"}, filepath.Ext(name)):
+			err = w.consider(filepath.Join(folder, name), slashed+"/"+name)
+		}
+	}
+	return err
+}
+
+func (w *walker) consider(path, slashed string) error {
+	isCertain := settingsPath.MatchString(slashed)
+	if !isCertain && !likelyPath.MatchString(slashed) || !isRegular(path) {
+		return nil
+	}
+	data, err := formats.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	if file := formats.Parse(path, data, nil); isCertain || likelyText.MatchString(file.Text) {
+		w.files = append(w.files, file)
+	}
+	return nil
+}
+
+func isRegular(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular()
+}
+
+// MachineFiles returns the paths that exist among the calling user's settings, the
+// administrator's, and more.
+func MachineFiles(more ...string) []string {
+	claude := map[string]string{
+		"darwin":  "/Library/Application Support/ClaudeCode",
+		"windows": filepath.Join(os.Getenv("ProgramFiles"), "ClaudeCode"),
+	}[runtime.GOOS]
+	if claude == "" {
+		claude = "/etc/claude-code"
+	}
+	dropIns, _ := filepath.Glob(filepath.Join(claude, "managed-settings.d", "*.json")) // the pattern is valid
+	paths := slices.Concat(formats.UserFiles(), dropIns, more, []string{
+		filepath.Join(claude, "managed-settings.json"), "/etc/codex/config.toml", "/etc/codex/requirements.toml",
+	})
+	return slices.DeleteFunc(paths, func(path string) bool { return !isRegular(path) })
+}

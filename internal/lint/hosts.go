@@ -1,0 +1,68 @@
+package lint
+
+import (
+	"slices"
+	"strings"
+
+	"golang.org/x/net/publicsuffix"
+
+	"github.com/egressd/egressd/internal/formats"
+	"github.com/egressd/egressd/policy"
+)
+
+// widestRange is the shortest prefix that is taken for one network.
+const widestRange = 8
+
+// Hosts judges each allow and exempt rule by itself.
+func Hosts(list *formats.List, owned []string) []formats.Remark {
+	var findings []formats.Remark
+	for _, section := range list.Sections {
+		for _, rule := range section.Rules {
+			switch {
+			case section.List == policy.DenyList || rule.Kind == policy.SocketRule:
+			case rule.Kind == policy.AddressRule:
+				findings = append(findings, address(rule, section.List)...)
+			case rule.Pattern.IsWildcard():
+				findings = append(findings, wildcard(rule, owned)...)
+			case uploadHosts()[rule.Pattern.Base]:
+				findings = append(findings, uploads(rule))
+			}
+		}
+	}
+	return findings
+}
+
+func address(rule policy.Rule, list policy.List) []formats.Remark {
+	switch {
+	case list == policy.ExemptList && !slices.ContainsFunc(policy.Private, rule.Prefix.Overlaps):
+		remark := finding(rule.Source, formats.Warning, "%s is a public address, so exempting it has no effect; move it to allow", rule)
+		remark.Effect = formats.Surprise
+		return []formats.Remark{remark}
+	case list == policy.AllowList && rule.Prefix.Bits() < widestRange && !policy.IsPrivate(rule.Prefix):
+		return []formats.Remark{finding(rule.Source, formats.Warning,
+			"%s holds anyone's hosts, and an address rule checks no name; list the ranges that you need", rule)}
+	}
+	return nil
+}
+
+func wildcard(rule policy.Rule, owned []string) []formats.Remark {
+	suffix := rule.Pattern.Suffix()
+	domain, _ := publicsuffix.EffectiveTLDPlusOne(suffix) // "" for a private top level
+	isWhole := suffix == domain && strings.Trim(strings.TrimSuffix(rule.Pattern.Base, suffix), "*.") == ""
+	switch {
+	case sharedServices[suffix] || sharedClouds[domain]:
+		return []formats.Remark{finding(rule.Source, formats.Error,
+			"a wildcard over %s allows a service where anyone can have an account; name the hosts that you need", suffix)}
+	case isWhole && !slices.Contains(owned, domain):
+		return []formats.Remark{finding(rule.Source, formats.Warning,
+			"a wildcard over %s allows the whole domain; name the hosts that you need, or pass --owned %[1]s if it is yours", domain)}
+	case rule.Pattern.Scope == policy.Tree && uploadHosts()[rule.Pattern.Base]:
+		return []formats.Remark{uploads(rule)}
+	}
+	return nil
+}
+
+func uploads(rule policy.Rule) formats.Remark {
+	return finding(rule.Source, formats.Warning,
+		"%s takes uploads from any account, or passes requests on, so data can leave through it; remove it unless the work needs it", rule.Pattern.Base)
+}
