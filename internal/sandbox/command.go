@@ -75,7 +75,8 @@ func reenter(dir string) bool {
 	return err == nil && found == inherited && unix.Fchdir(fd) == nil
 }
 
-// emptyBoundingSet leaves no capability for an executed program to gain, even as root.
+// emptyBoundingSet leaves no capability for an executed program to gain, as root
+// or from its file. no_new_privs would not do: it allows what the thread keeps.
 func emptyBoundingSet() error {
 	for capability := uintptr(0); ; capability++ {
 		err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0)
