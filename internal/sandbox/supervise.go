@@ -36,8 +36,11 @@ func supervise(p plan, group cgroup.Group, rescan func() []string) (status int, 
 	defer unix.Close(int(j.tty))
 	p.Foreground = j.shouldLend()
 	_ = j.init.Encode(p) // if the init has died, the wait tells how
+	if rescan != nil {
+		defer j.keepHiding(rescan)()
+	}
 
-	last, reported := j.follow(signals, rescan)
+	last, reported := j.follow(signals)
 	// This returns once the kernel has killed the rest of the PID namespace.
 	state, err := init.Wait()
 	switch {
@@ -89,11 +92,7 @@ func startInit(group cgroup.Group) (*os.Process, *os.File, error) {
 }
 
 // follow returns the init's last report, if it lived to make one.
-func (j *job) follow(signals <-chan os.Signal, rescan func() []string) (last report, reported bool) {
-	var ticks <-chan time.Time
-	if rescan != nil {
-		ticks = time.Tick(rescanInterval)
-	}
+func (j *job) follow(signals <-chan os.Signal) (last report, reported bool) {
 	reports := receive[report](j.init)
 	for {
 		select {
@@ -104,8 +103,22 @@ func (j *job) follow(signals <-chan os.Signal, rescan func() []string) (last rep
 			j.stopped(r.Wait.StopSignal())
 		case sig := <-signals:
 			j.relay(sig.(syscall.Signal))
-		case <-ticks:
-			j.send(order{Hide: rescan()})
 		}
 	}
+}
+
+// keepHiding rescans apart from follow, so that a slow answer delays no signal.
+func (j *job) keepHiding(rescan func() []string) (stop func()) {
+	quit := make(chan struct{})
+	go func() {
+		for ticks := time.Tick(rescanInterval); ; {
+			select {
+			case <-ticks:
+				j.send(order{Hide: rescan()}) // an Encoder is safe to share
+			case <-quit:
+				return
+			}
+		}
+	}()
+	return func() { quit <- struct{}{} }
 }
