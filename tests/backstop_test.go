@@ -34,7 +34,10 @@ func TestPing(t *testing.T) {
 		if addr.Is6() {
 			protocol, request[0] = unix.IPPROTO_ICMPV6, 128
 		}
-		wantErrno(t, unix.Sendto(socket(t, guard.Cgroup, addr, unix.SOCK_DGRAM, protocol), request, 0, sockaddr(addr, 0)), syscall.EPERM)
+		err := unix.Sendto(socket(t, guard.Cgroup, addr, unix.SOCK_DGRAM, protocol), request, 0, sockaddr(addr, 0))
+		if addr.Is4() { // Linux tells an IPv6 ping socket nothing of a dropped packet.
+			wantErrno(t, err, syscall.EPERM)
+		}
 		events.Await(lab.Event{Verdict: "deny", Proto: "icmp", Addr: addr.String()})
 		if wire.Reached(addr) {
 			t.Fatalf("a ping reached %v", addr)
@@ -151,7 +154,7 @@ func TestConnectionsOlderThanTheGuard(t *testing.T) {
 	datagrams := open(agent, "udp", sites[2].V4)
 
 	guard := l.Attach(allow(sites[0].V4, "name.test:7"))
-	guard.Daemon.Await("3 connections")
+	guard.Daemon.Await("cut 3 open connections")
 	wire := l.World.Capture()
 	for _, conn := range append(cut, datagrams) {
 		wantEnded(t, echo(conn, contraband))

@@ -101,8 +101,7 @@ func TestAHelloInTheSYN(t *testing.T) {
 				return tls.Client(conn, config).Handshake()
 			})
 			if !slices.ContainsFunc(wire.Packets(), func(p lab.Packet) bool {
-				const syn = 2
-				return p.Protocol == unix.IPPROTO_TCP && p.Payload[13]&syn != 0 && bytes.Contains(p.Payload, []byte("listed.test"))
+				return p.IsSYN() && bytes.Contains(p.Payload, []byte("listed.test"))
 			}) {
 				t.Error("no SYN carried a hello")
 			}

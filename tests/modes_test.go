@@ -73,7 +73,7 @@ func TestPauseAndResume(t *testing.T) {
 	kept := startStream(guard.Cgroup, "https://listed.test")
 
 	guard.Control("pause", "10m").OK()
-	guard.Control("status").Says("paused")
+	guard.Control("status").Says("PAUSED")
 	gone := startStream(guard.Cgroup, "https://unlisted.test", "-4")
 	wantReached(t, guard.Cgroup, "tcp", lab.At(lab.Private4, echoPort))
 	wantRefused(t, l, guard.Cgroup, "tcp", lab.LinkLocal4, echoPort)

@@ -73,13 +73,20 @@ func (c *Capture) Reached(addrs ...netip.Addr) bool {
 	return slices.ContainsFunc(c.Packets(), func(p Packet) bool { return slices.ContainsFunc(addrs, p.isFor) })
 }
 
-// ReachedPort reports whether any TCP or UDP packet was addressed to this port of addr.
+// ReachedPort reports whether a SYN or a UDP datagram was addressed to this port
+// of addr. The last packets of an earlier connection do not count.
 func (c *Capture) ReachedPort(addr netip.Addr, port int) bool {
 	c.lab.t.Helper()
 	return slices.ContainsFunc(c.Packets(), func(p Packet) bool {
-		hasPorts := (p.Protocol == unix.IPPROTO_TCP || p.Protocol == unix.IPPROTO_UDP) && len(p.Payload) >= 4
-		return p.isFor(addr) && hasPorts && int(binary.BigEndian.Uint16(p.Payload[2:])) == port
+		opens := p.IsSYN() || p.Protocol == unix.IPPROTO_UDP && len(p.Payload) >= 8
+		return p.isFor(addr) && opens && int(binary.BigEndian.Uint16(p.Payload[2:])) == port
 	})
+}
+
+// IsSYN reports whether the packet opens a TCP connection.
+func (p Packet) IsSYN() bool {
+	const flags, syn = 13, 2
+	return p.Protocol == unix.IPPROTO_TCP && len(p.Payload) > flags && p.Payload[flags]&syn != 0
 }
 
 func (p Packet) isFor(addr netip.Addr) bool { return addr.WithZone("").Unmap() == p.To }

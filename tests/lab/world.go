@@ -28,8 +28,9 @@ var (
 )
 
 // Fixed neighbours spare the first packet of every test an address resolution.
+// The index of eth0 is fixed because package net caches it.
 const (
-	hostSetup = `link add eth0 address 02:00:00:00:00:02 type veth peer name uplink index 7777 address 02:00:00:00:00:01 netns %s
+	hostSetup = `link add eth0 index 7776 address 02:00:00:00:00:02 type veth peer name uplink index 7777 address 02:00:00:00:00:01 netns %s
 addr add 10.200.0.2/24 dev eth0
 addr add fd00:1ab::2/64 dev eth0 nodad
 addr add fe80::2/64 dev eth0 nodad
