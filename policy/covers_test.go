@@ -10,18 +10,7 @@ import (
 
 // TestCoversAgreesWithDecide compares every pair of some rules with what Decide does under them.
 func TestCoversAgreesWithDecide(t *testing.T) {
-	var targets []policy.Target
-	for _, host := range []string{"a.test", "x.a.test", "xy.a.test", "z.a.test", "y.x.a.test", "localhost", "192.0.2.1", "192.0.2.2", "198.51.100.1", "10.0.0.1", "127.0.0.1", "::1"} {
-		for _, proto := range []policy.Proto{policy.TLS, policy.HTTP, policy.UDP, policy.ICMP} {
-			for _, port := range []uint16{22, 23, 80, 443, 8443} {
-				target := policy.Target{Proto: proto, Host: host, Port: port}
-				if addr, err := netip.ParseAddr(host); err == nil {
-					target.Host, target.Addr = "", addr
-				}
-				targets = append(targets, target)
-			}
-		}
-	}
+	targets := coverTargets()
 	for _, list := range []policy.List{policy.AllowList, policy.DenyList} {
 		var layer policy.Layer
 		for _, text := range []string{
@@ -56,4 +45,19 @@ func TestCoversAgreesWithDecide(t *testing.T) {
 			}
 		}
 	}
+}
+
+func coverTargets() (targets []policy.Target) {
+	for _, host := range []string{"a.test", "x.a.test", "xy.a.test", "z.a.test", "y.x.a.test", "localhost", "192.0.2.1", "192.0.2.2", "198.51.100.1", "10.0.0.1", "127.0.0.1", "::1"} {
+		for _, proto := range []policy.Proto{policy.TLS, policy.HTTP, policy.UDP, policy.ICMP} {
+			for _, port := range []uint16{22, 23, 80, 443, 8443} {
+				target := policy.Target{Proto: proto, Host: host, Port: port}
+				if addr, err := netip.ParseAddr(host); err == nil {
+					target.Host, target.Addr = "", addr
+				}
+				targets = append(targets, target)
+			}
+		}
+	}
+	return targets
 }

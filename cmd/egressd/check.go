@@ -66,7 +66,12 @@ func (c *checkFlags) run(cmd *cobra.Command, paths []string) error {
 	if err := c.print(cmd.OutOrStdout(), findings); err != nil {
 		return err
 	}
-	if errorCount := summariseCheck(cmd.ErrOrStderr(), files, findings); errorCount > 0 || c.strict && len(findings) > 0 {
+	for _, f := range files {
+		if f.Fault == nil && !f.HasList && slices.Contains(paths, f.Path) {
+			tell(cmd.ErrOrStderr(), "%s: %s", printable.String(f.Path), f.NoList())
+		}
+	}
+	if errorCount := summariseCheck(cmd.ErrOrStderr(), len(files), findings); errorCount > 0 || c.strict && len(findings) > 0 {
 		return exitStatus(1)
 	}
 	return nil
@@ -129,21 +134,16 @@ func (c *checkFlags) print(w io.Writer, findings []formats.Remark) error {
 }
 
 // summariseCheck says what was read, so that finding nothing cannot pass for a clean result.
-func summariseCheck(w io.Writer, files []*formats.File, findings []formats.Remark) (errorCount int) {
+func summariseCheck(w io.Writer, files int, findings []formats.Remark) (errorCount int) {
 	for _, f := range findings {
 		if f.Level == formats.Error {
 			errorCount++
 		}
 	}
-	for _, f := range files {
-		if f.Fault == nil && !f.HasList {
-			tell(w, "%s: %s", printable.String(f.Path), f.NoList())
-		}
-	}
-	if len(files) == 0 {
+	if files == 0 {
 		tell(w, "found no policy and no agent's settings, so nothing was checked; name a file to check it")
 	} else {
-		tell(w, "checked %s: %s, %s", counted(len(files), "file"), counted(errorCount, "error"), counted(len(findings)-errorCount, "warning"))
+		tell(w, "checked %s: %s, %s", counted(files, "file"), counted(errorCount, "error"), counted(len(findings)-errorCount, "warning"))
 	}
 	return errorCount
 }

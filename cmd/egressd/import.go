@@ -66,7 +66,7 @@ func openImport(stdin io.Reader, path string, format formats.Format) (*formats.F
 	if path != "-" {
 		return formats.Open(path, format)
 	}
-	data, err := io.ReadAll(io.LimitReader(stdin, formats.MaxFileSize+1))
+	data, err := formats.ReadAll(stdin)
 	return formats.Parse("stdin", data, format), err
 }
 

@@ -37,6 +37,8 @@ func TestSyntaxErrors(t *testing.T) {
 	}{
 		{"toml", "a = 1\nb = [\n'x'\n'y']", "not valid TOML", 4},
 		{"toml", "a = 1\n\na = 2", `"a" is already set on line 1`, 3},
+		{"toml", "a = [\n“x”]", "U+201C", 2},
+		{"json", "{\n", "unexpected EOF", 1},
 		{"toml", "[a]\n[b]\n[a]", "already set", 3},
 		{"toml", "a = 1\na.b = 2", "already set", 2},
 		{"toml", "a = {b = 1, b = 2}", "already set", 1},

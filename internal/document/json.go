@@ -14,12 +14,15 @@ func ParseJSON(text string) (*Node, error) {
 	if err := checkDepth(text); err != nil {
 		return nil, err
 	}
+	lines := indexLines(text)
 	// A line comment must end in a line break, which editors leave off the last line.
 	value, err := hujson.Parse([]byte(text + "\n"))
 	if err != nil {
-		return nil, libraryError("JSON", err)
+		fault := libraryError("JSON", err)
+		fault.Line = min(fault.Line, lines.lineOf(len(text)))
+		return nil, fault
 	}
-	return jsonNode(&value, indexLines(text)), nil
+	return jsonNode(&value, lines), nil
 }
 
 // checkDepth stands in for the limit that hujson lacks: it recurses until the stack overflows.

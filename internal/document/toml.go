@@ -3,6 +3,7 @@ package document
 import (
 	"errors"
 	"fmt"
+	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2/unstable"
 )
@@ -21,7 +22,11 @@ func ParseTOML(text string) (*Node, error) {
 		}
 	}
 	if fault, ok := errors.AsType[*unstable.ParserError](parser.Error()); ok {
-		return nil, &SyntaxError{b.lines.lineOf(int(parser.Range(fault.Highlight).Offset)), "not valid TOML: " + fault.Message}
+		offset, message := int(parser.Range(fault.Highlight).Offset), fault.Message
+		if char, size := utf8.DecodeRuneInString(text[offset:]); size > 1 { // the parser would name its first byte
+			message = fmt.Sprintf("unexpected character %#U; type plain spaces and straight quotes", char)
+		}
+		return nil, &SyntaxError{b.lines.lineOf(offset), "not valid TOML: " + message}
 	}
 	if err := errors.Join(parser.Error(), b.err); err != nil {
 		return nil, err

@@ -42,15 +42,13 @@ func (l *List) translate(d dialect, list policy.List, entries []Entry) Section {
 	for _, entry := range entries {
 		rule, err := d.parse(entry.Text, list)
 		rule.Source = entry.Source
-		switch {
-		case err == nil:
+		if err == nil {
 			section.Rules = append(section.Rules, rule)
 			l.explainPorts(d, list, rule, entry.Text)
-		case errors.Is(err, errGlob) && list != policy.DenyList:
+			continue
+		}
+		if l.leaveOut(d, list, entry.Source, err); errors.Is(err, errGlob) { // a check still judges its hosts
 			l.Sections = append(l.Sections, Section{List: list, Rules: []policy.Rule{rule}})
-			l.remark(entry.Source, Note, LeftOut, "%v", err)
-		default:
-			l.leaveOut(d, list, entry.Source, err)
 		}
 	}
 	l.Sections = append(l.Sections, section)
@@ -59,15 +57,16 @@ func (l *List) translate(d dialect, list policy.List, entries []Entry) Section {
 
 // leaveOut records an entry that cannot be kept. Without a deny entry, the policy would allow more.
 func (l *List) leaveOut(d dialect, list policy.List, source policy.Source, err error) {
-	switch {
-	case list == policy.DenyList && errors.Is(err, errGlob):
-		l.remark(source, Note, Fatal, "a deny entry cannot be left out: %v", err)
-	case list == policy.DenyList:
-		l.fail(source, "a deny entry cannot be left out: %v", err)
-	case d.ours || errors.Is(err, policy.ErrFloor) || errors.Is(err, policy.ErrPublicSuffix):
-		l.remark(source, Error, LeftOut, "%v", err)
-	default:
-		l.remark(source, Warning, LeftOut, "%v", err)
+	level := Warning
+	if errors.Is(err, errGlob) {
+		level = Note // sound in its own tool
+	} else if d.ours || errors.Is(err, policy.ErrFloor) || errors.Is(err, policy.ErrPublicSuffix) {
+		level = Error
+	}
+	if list == policy.DenyList {
+		l.remark(source, level, Fatal, "a deny entry cannot be kept: %v", err)
+	} else {
+		l.remark(source, level, LeftOut, "%v", err)
 	}
 }
 

@@ -48,8 +48,11 @@ func ReadFile(path string) ([]byte, error) {
 		return nil, err
 	}
 	defer func() { _ = file.Close() }()
-	return io.ReadAll(io.LimitReader(file, MaxFileSize+1))
+	return ReadAll(file)
 }
+
+// ReadAll is ReadFile for what is already open.
+func ReadAll(r io.Reader) ([]byte, error) { return io.ReadAll(io.LimitReader(r, MaxFileSize+1)) }
 
 // Open reads and parses a file. Its error is the system's; what is wrong with the content is
 // the File's Fault.

@@ -2,6 +2,7 @@ package formats
 
 import (
 	"path/filepath"
+	"strings"
 
 	"github.com/egressd/egressd/internal/document"
 	"github.com/egressd/egressd/policy"
@@ -52,7 +53,7 @@ func (node9) get(files []*File, key string, kind document.Kind, l *List) setting
 
 func (n node9) readMode(files []*File, l *List) {
 	enabled, word := n.get(files, "enabled", document.Bool, l), n.get(files, "mode", document.String, l)
-	mode, known := node9Modes[word.Word()]
+	mode, known := node9Modes[strings.ToLower(strings.TrimSpace(word.Word()))]
 	source := placeOf(files, word)
 	switch {
 	case word.Node != nil && !known:

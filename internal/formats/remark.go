@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 
+	"github.com/egressd/egressd/internal/printable"
 	"github.com/egressd/egressd/policy"
 )
 
@@ -40,9 +41,9 @@ type Remark struct {
 
 func (r Remark) String() string {
 	if r.Effect == LeftOut {
-		return fmt.Sprintf("%s: left out: %s", r.Source, r.Message)
+		r.Message = "left out: " + r.Message
 	}
-	return fmt.Sprintf("%s: %s", r.Source, r.Message)
+	return printable.String(r.Source.String() + ": " + r.Message)
 }
 
 // Compare orders remarks by file and line.

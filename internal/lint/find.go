@@ -1,6 +1,7 @@
 package lint
 
 import (
+	"bytes"
 	"errors"
 	"io/fs"
 	"os"
@@ -17,10 +18,11 @@ var (
 	// settingsPath matches the paths that belong to one tool.
 	settingsPath = regexp.MustCompile(`/(\.claude/settings(\.local)?\.json|managed-settings(\.d/[^/]+)?\.json|\.codex/config\.toml|` +
 		`\.?srt-settings\.json|node9\.config\.json|\.node9/config\.json|\.?egressd(/[^/]+)?\.toml|allowed[-_](domains|hosts)\.txt)$`)
-	// likelyPath matches names that other programs use too, and likelyText what makes such a file ours.
-	likelyPath = regexp.MustCompile(`/((policy|managed|requirements)\.toml|\.github/workflows/[^/]+\.ya?ml|action\.ya?ml)$`)
-	likelyText = regexp.MustCompile(`(?m)\A(\s*(#.*)?\n)*\s*(mode|presets|allow|deny|strict|exempt|listen|proxy|managed_only)\s*=|` +
-		`^\s*\[?(experimental_network|allowed_sandbox_modes)|/harden-runner@`)
+	// likelyPath matches names that other programs use too. Such a file is ours if it has one of
+	// the likelyWords, or opens with a key of a policy.
+	likelyPath    = regexp.MustCompile(`/((policy|managed|requirements)\.toml|\.github/workflows/[^/]+\.ya?ml|action\.ya?ml)$`)
+	likelyWords   = []string{"/harden-runner@", "experimental_network", "allowed_sandbox_modes"}
+	policyOpening = regexp.MustCompile(`\A\x{feff}?(\s|#.*\n)*(mode|presets|allow|deny|strict|exempt|listen|proxy|managed_only)\s*=`)
 
 	hiddenFolders  = []string{".claude", ".codex", ".node9", ".egressd", ".github", ".devcontainer"}
 	foreignFolders = []string{"node_modules", "vendor", "target", "venv", "__pycache__", "worktrees"}
@@ -76,8 +78,9 @@ func (w *walker) consider(path, slashed string) error {
 	if err != nil {
 		return err
 	}
-	if file := formats.Parse(path, data, nil); isCertain || likelyText.MatchString(file.Text) {
-		w.files = append(w.files, file)
+	hasWord := func(word string) bool { return bytes.Contains(data, []byte(word)) }
+	if isCertain || policyOpening.Match(data) || slices.ContainsFunc(likelyWords, hasWord) {
+		w.files = append(w.files, formats.Parse(path, data, nil))
 	}
 	return nil
 }

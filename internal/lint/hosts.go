@@ -24,7 +24,7 @@ func Hosts(list *formats.List, owned []string) []formats.Remark {
 				findings = append(findings, address(rule, section.List)...)
 			case rule.Pattern.IsWildcard():
 				findings = append(findings, wildcard(rule, owned)...)
-			case uploadHosts()[rule.Pattern.Base]:
+			case TakesUploads(rule.Pattern.Base):
 				findings = append(findings, uploads(rule))
 			}
 		}
@@ -56,7 +56,7 @@ func wildcard(rule policy.Rule, owned []string) []formats.Remark {
 	case isWhole && !slices.Contains(owned, domain):
 		return []formats.Remark{finding(rule.Source, formats.Warning,
 			"a wildcard over %s allows the whole domain; name the hosts that you need, or pass --owned %[1]s if it is yours", domain)}
-	case rule.Pattern.Scope == policy.Tree && uploadHosts()[rule.Pattern.Base]:
+	case rule.Pattern.Scope == policy.Tree && TakesUploads(rule.Pattern.Base):
 		return []formats.Remark{uploads(rule)}
 	}
 	return nil

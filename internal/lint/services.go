@@ -25,6 +25,9 @@ var sharedClouds = set(`
 	amazonaws.com windows.net cloudflarestorage.com digitaloceanspaces.com backblazeb2.com wasabisys.com
 	aliyuncs.com myqcloud.com oraclecloud.com`)
 
+// TakesUploads reports whether data can leave through a folded name, whoever allowed it.
+func TakesUploads(name string) bool { return uploadHosts()[name] }
+
 // uploadHosts take data from any account, or from anyone, or pass requests on. The presets mark more.
 var uploadHosts = sync.OnceValue(func() map[string]bool {
 	hosts := set(`

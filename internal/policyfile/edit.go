@@ -5,9 +5,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"strconv"
 	"unicode/utf8"
 
@@ -31,16 +28,17 @@ type Change struct {
 func Edit(path string, c Change) (changed bool, err error) {
 	target, err := locate(path)
 	if err != nil {
-		return false, err
+		return false, fmt.Errorf("%s cannot be edited: %w", path, err)
 	}
-	unlock, err := lock(target)
+	defer func() { _ = target.folder.Close() }()
+	unlock, err := target.lock()
 	if err != nil {
-		return false, err
+		return false, fmt.Errorf("%s cannot be edited: %w", path, err)
 	}
 	defer unlock()
-	before, info, err := readExisting(target)
+	before, info, err := target.read()
 	if err != nil {
-		return false, err
+		return false, fmt.Errorf("%s cannot be edited: %w", path, err)
 	}
 	after, err := c.apply(path, before)
 	if errors.Is(err, errMisshapen) {
@@ -51,37 +49,10 @@ func Edit(path string, c Change) (changed bool, err error) {
 	if err := cmp.Or(formats.Read(parseOwn(path, after)).Err(), err); err != nil {
 		return false, fmt.Errorf("%s is unchanged, since it would not load:\n%w", path, err)
 	}
-	if err := replace(target, after, info); err != nil {
+	if err := target.replace(after, info); err != nil {
 		return false, fmt.Errorf("%s is unchanged: %w", path, err)
 	}
 	return true, nil
-}
-
-// locate returns the file that path leads to, and makes the folder of an absent one.
-func locate(path string) (string, error) {
-	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
-		return path, os.MkdirAll(filepath.Dir(path), 0o755) //nolint:gosec // any user may run explain
-	}
-	target, err := filepath.EvalSymlinks(path)
-	if err != nil {
-		return "", fmt.Errorf("%s does not lead to a file that can be edited: %w", path, err)
-	}
-	return target, nil
-}
-
-// readExisting returns no data and no info for an absent file.
-func readExisting(path string) ([]byte, fs.FileInfo, error) {
-	info, err := os.Lstat(path)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		return nil, nil, nil
-	case err != nil:
-		return nil, nil, err
-	case !info.Mode().IsRegular():
-		return nil, nil, fmt.Errorf("%s is not a regular file, so it cannot be edited", path)
-	}
-	data, err := formats.ReadFile(path)
-	return data, info, err
 }
 
 // parseOwn parses a file as Load would: only the managed file may lock the others.

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 
 	"github.com/egressd/egressd/internal/formats"
@@ -119,7 +120,12 @@ func TestEditKeepsLinkModeAndOwner(t *testing.T) {
 
 	must(t, os.Remove(target))
 	_, err = Edit(link, Change{Add: rule(t, "n.test")})
-	wantError(t, err, "does not lead to a file")
+	wantError(t, err, "link.toml cannot be edited")
+
+	fifo := filepath.Join(dir, "fifo")
+	must(t, syscall.Mkfifo(fifo, 0o600))
+	_, err = Edit(fifo, Change{Add: rule(t, "n.test")})
+	wantError(t, err, "not a regular file")
 }
 
 func TestEditorsTakeTurnsAndReadersSeeWholeFiles(t *testing.T) {

@@ -87,6 +87,8 @@ func (m machine) readOwn(s Sources, loaded *Loaded) (*formats.List, error) {
 	list := formats.Read(file)
 	if loaded.Foreign {
 		list.Require(file)
+	} else if !file.HasList {
+		list.Remarks = append(list.Remarks, formats.Remark{Source: policy.Source{File: file.Path}, Effect: formats.Surprise, Message: file.NoList()})
 	}
 	return list, nil
 }

@@ -66,6 +66,6 @@ func (m machine) checkStep(path string, info fs.FileInfo) error {
 }
 
 func owner(info fs.FileInfo) (uid, gid uint32) {
-	stat := info.Sys().(*syscall.Stat_t) //nolint:errcheck,forcetypeassert // always so on Unix
+	stat := info.Sys().(*syscall.Stat_t) // always so on Unix
 	return stat.Uid, stat.Gid
 }

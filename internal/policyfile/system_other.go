@@ -17,6 +17,6 @@ func (machine) checkRootOnly(path string) error {
 	return errNeedsUnix
 }
 
-func lock(string) (func(), error) { return nil, errNeedsUnix }
+func (place) lock() (func(), error) { return nil, errNeedsUnix }
 
-func replace(string, []byte, fs.FileInfo) error { return errNeedsUnix }
+func (place) replace([]byte, fs.FileInfo) error { return errNeedsUnix }

@@ -1,0 +1,142 @@
+package policy
+
+import (
+	"iter"
+	"net/netip"
+	"slices"
+	"strings"
+)
+
+// Listed is a rule together with the list that gives it its meaning.
+type Listed struct {
+	*Rule
+	List List
+}
+
+// Covers reports whether a settles every target that b speaks of: by opening it at least as far,
+// or by denying it. It errs towards false.
+func (a Listed) Covers(b Listed) bool {
+	if !a.coversHosts(b.Rule) {
+		return false
+	}
+	mine := a.spans()
+	for _, wanted := range b.spans() {
+		missing := sharedPorts(wanted, wanted)
+		for _, span := range mine { // those that include one Access never overlap
+			if span.Access.includes(wanted.Access) {
+				missing -= sharedPorts(span, wanted)
+			}
+		}
+		if missing > 0 {
+			return false
+		}
+	}
+	return true
+}
+
+// Overlaps reports whether two rules could name the same host and port. It errs towards true,
+// but knows nothing of the addresses that a name resolves to.
+func (a Listed) Overlaps(b Listed) bool {
+	if !a.sharesHosts(b.Rule) {
+		return false
+	}
+	theirs := b.spans()
+	return slices.ContainsFunc(a.spans(), func(mine Span) bool {
+		return slices.ContainsFunc(theirs, func(span Span) bool { return sharedPorts(mine, span) > 0 })
+	})
+}
+
+func (a Listed) spans() []Span {
+	addresses := a.prefixes()
+	e := entry{rule: a.Rule, role: role(a.List), byName: a.Kind == NameRule && addresses == nil}
+	if e.role == allows && addresses != nil && IsPrivate(addresses[0]) {
+		e.role = exempts
+	}
+	return e.spans()
+}
+
+func (a Access) includes(b Access) bool {
+	return a.Deny || !b.Deny && a.Exempt >= b.Exempt && a.Any >= b.Any && max(a.Any, a.TLS) >= b.TLS &&
+		max(a.Any, a.Plain) >= b.Plain && max(a.Any, a.Plain, a.HTTP) >= b.HTTP
+}
+
+func sharedPorts(a, b Span) int {
+	if a.Transport != b.Transport {
+		return 0
+	}
+	return max(0, int(min(a.Ports.Last, b.Ports.Last))-int(max(a.Ports.First, b.Ports.First))+1)
+}
+
+func (r Rule) coversHosts(other *Rule) bool {
+	switch addresses := other.prefixes(); {
+	case r.Kind == SocketRule || other.Kind == SocketRule:
+		return r.Path == other.Path
+	case addresses != nil && (other.Kind == AddressRule || other.Pattern.Base != ""):
+		return !slices.ContainsFunc(addresses, func(inner netip.Prefix) bool { return !holds(r.prefixes(), inner) })
+	default:
+		return r.Kind == NameRule && r.Pattern.covers(other.Pattern)
+	}
+}
+
+// covers matches the other's base as if it were a name: only a "*" can match its "*".
+func (p Pattern) covers(other Pattern) bool {
+	return (other.Scope == Subdomains || p.Matches(other.Base)) &&
+		(other.Scope == Exact || p.Scope != Exact && p.Matches("*."+other.Base))
+}
+
+func (r Rule) sharesHosts(other *Rule) bool {
+	for _, prefix := range r.prefixes() {
+		if slices.ContainsFunc(other.prefixes(), prefix.Overlaps) {
+			return true
+		}
+	}
+	mine, theirs := r.Pattern, other.Pattern
+	switch {
+	case r.Kind != NameRule || other.Kind != NameRule:
+		return r.Kind == SocketRule && r.Path == other.Path
+	case !mine.IsWildcard():
+		return theirs.Matches(mine.Base)
+	case !theirs.IsWildcard():
+		return mine.Matches(theirs.Base)
+	default:
+		return Pattern{mine.Suffix(), Tree}.Matches(theirs.Suffix()) || Pattern{theirs.Suffix(), Tree}.Matches(mine.Suffix())
+	}
+}
+
+// RuleIndex finds the rules that may cover a rule without comparing it with all of them.
+type RuleIndex struct{ index *index }
+
+// NewRuleIndex returns an empty index with room for size rules.
+func NewRuleIndex(size int) RuleIndex { return RuleIndex{newIndex(size)} }
+
+// Add indexes rules, which must stay where they are.
+func (x RuleIndex) Add(list List, rules []Rule) {
+	for i := range rules {
+		x.index.add(&rules[i], role(list))
+	}
+}
+
+// Around yields the rules for the same domain or range as rule, or for one above it. Whatever
+// covers rule is among them, and of two rules that overlap, one is around the other.
+func (x RuleIndex) Around(rule *Rule) iter.Seq[Listed] {
+	buckets := [][]entry{x.index.sockets[rule.Path]}
+	for _, prefix := range rule.prefixes() {
+		for _, bits := range x.index.lengths {
+			if outer, err := prefix.Addr().Prefix(bits); err == nil && bits <= prefix.Bits() {
+				buckets = append(buckets, x.index.addresses[outer])
+			}
+		}
+	}
+	for suffix, more := rule.Pattern.Suffix(), rule.Kind == NameRule; more; _, suffix, _ = strings.Cut(suffix, ".") {
+		buckets, more = append(buckets, x.index.names[suffix]), suffix != ""
+	}
+	return func(yield func(Listed) bool) {
+		for _, bucket := range buckets {
+			for _, e := range bucket {
+				if !yield(Listed{e.rule, List(e.role)}) {
+					return
+				}
+			}
+		}
+	}
+}
