@@ -3,6 +3,7 @@ package tests
 import (
 	"net"
 	"net/netip"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -186,4 +187,29 @@ func TestTwoGuardsKeepTheirOwnPolicies(t *testing.T) {
 		wantRefused(t, l, guard.Cgroup, "tcp", sites[1-i].V4, echoPort)
 	}
 	l.Egressd("status").Exits(2).Says("--cgroup")
+}
+
+func TestFastOpenIsAConnect(t *testing.T) {
+	l := lab.New(t)
+	listed, unlisted := echoPair(l)
+	guard := l.Attach(allow(listed.V4))
+	wire := l.World.Capture()
+	open := func(c *lab.Cgroup, addr netip.Addr) error {
+		return unix.Sendto(socket(t, c, addr, unix.SOCK_STREAM, 0), []byte("ping"), unix.MSG_FASTOPEN, sockaddr(addr, echoPort))
+	}
+	must(t, open(guard.Cgroup, listed.V4))
+	wantErrno(t, open(guard.Cgroup, unlisted.V4), syscall.EPERM)
+	if wire.Reached(unlisted.V4) {
+		t.Fatal("a SYN got out")
+	}
+	must(t, open(l.Outside, unlisted.V4))
+}
+
+func TestDatagramsLargerThanTheLinkPass(t *testing.T) {
+	l := lab.New(t)
+	site, _ := echoPair(l)
+	guard := l.Attach(allow(site.V4, site.V6))
+	for _, addr := range []netip.Addr{site.V4, site.V6} {
+		must(t, echo(connect(t, guard.Cgroup, "udp", lab.At(addr, echoPort)), strings.Repeat("x", 20_000)))
+	}
 }

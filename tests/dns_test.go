@@ -2,8 +2,10 @@ package tests
 
 import (
 	"fmt"
+	"net"
 	"net/netip"
 	"testing"
+	"time"
 
 	"github.com/miekg/dns"
 
@@ -147,4 +149,30 @@ func TestTheDaemonFollowsResolvConf(t *testing.T) {
 		resolve(t, guard.Cgroup, name)
 		return wire.Reached(lab.Private4)
 	})
+}
+
+func TestOneSocketMayAskSeveralServers(t *testing.T) {
+	l := lab.New(t)
+	l.World.Site("listed.test")
+	conn := l.Attach(allow("listed.test")).ListenPacket("udp", ":0")
+	must(t, conn.SetDeadline(time.Now().Add(lab.Patience)))
+	for _, server := range []netip.Addr{lab.Resolver, lab.Private4, lab.Private6} {
+		_, err := conn.WriteTo(packed(t, question("listed.test", dns.TypeA)), net.UDPAddrFromAddrPort(netip.AddrPortFrom(server, 53)))
+		must(t, err)
+		_, from, err := conn.ReadFrom(make([]byte, dns.MinMsgSize))
+		must(t, err)
+		if from.String() != lab.At(server, 53) {
+			t.Errorf("the reply from %v seems to come from %v", server, from)
+		}
+	}
+}
+
+// Agents' own sandboxes make such a namespace for each command.
+func TestAnIsolatedNetworkNamespaceStaysIsolated(t *testing.T) {
+	l := lab.New(t)
+	l.World.Site("www.listed.test")
+	guard := l.Attach(allow("*.listed.test"))
+	guard.Run("unshare", "--net", "sh", "-c", "ip link set lo up; dig +tries=3 +time=1 @127.0.0.1 www.listed.test").Fails()
+	wantUnasked(t, l, "www.listed.test")
+	guard.Run("dig", "@127.0.0.1", "www.listed.test").OK().Says("NOERROR")
 }

@@ -208,3 +208,28 @@ func TestATCPRuleChecksNoName(t *testing.T) {
 	must(t, offer(connect(t, guard.Cgroup, "tcp", "ssh.test:443"), whole, []byte("GET / HTTP/1.0\r\n\r\n")))
 	must(t, handshake(connect(t, guard.Cgroup, "tcp", "ssh.test:443"), "any.test"))
 }
+
+func TestResumedSessionsAreCheckedLikeOthers(t *testing.T) {
+	sessions := tls.NewLRUClientSessionCache(8)
+	c := newCDN(t)
+	visit := func(from *lab.Cgroup, addr netip.Addr, name string) (resumed bool, err error) {
+		config := lab.TLSConfig(name)
+		config.ClientSessionCache = sessions
+		conn := tls.Client(connect(t, from, "tcp", lab.At(addr, 443)), config)
+		err = offer(conn, whole, []byte(getRequest("listed.test"))) // Reading the reply also takes in the ticket.
+		return conn.ConnectionState().DidResume, err
+	}
+	for _, want := range []bool{false, true} {
+		if resumed, err := visit(c.guard.Cgroup, c.V4, "listed.test"); err != nil || resumed != want {
+			t.Fatalf("resumed: %v, want %v; error: %v", resumed, want, err)
+		}
+	}
+	_, err := visit(c.Outside, c.V4, "tenant.test")
+	must(t, err)
+	wire := c.World.Capture()
+	_, err = visit(c.guard.Cgroup, c.V4, "tenant.test")
+	wantEnded(t, err)
+	if wire.Carried("tenant.test") {
+		t.Error("the hello with a ticket got out")
+	}
+}

@@ -181,3 +181,12 @@ func TestAptGet(t *testing.T) {
 	wantUnseen(t, l, "tenant.test")
 	download(l.Outside, "tenant.test").OK()
 }
+
+func TestTheRelayDoesNotHideAServerThatIsDown(t *testing.T) {
+	l := lab.New(t)
+	l.World.Site("down.test")
+	guard := l.Attach(allow("http://down.test:8080"))
+	events := guard.Tail()
+	curl(guard.Cgroup, "http://down.test:8080").Fails()
+	events.None(lab.Event{Verdict: "deny"})
+}

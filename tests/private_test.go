@@ -191,3 +191,36 @@ func TestANameThatResolvesToAPrivateAddressNeedsAnExemption(t *testing.T) {
 		curl(guard.Cgroup, "https://intranet.test", "http://intranet.test").OK()
 	}
 }
+
+func TestOwnConnectionsOutlastReloadsAndRestarts(t *testing.T) {
+	l := lab.New(t)
+	guard := l.Attach("")
+	serveLocally(guard.Cgroup, ":3000")
+	var conns []net.Conn
+	for _, c := range []*lab.Cgroup{guard.Cgroup, l.Outside} {
+		for _, addr := range []netip.Addr{loopback4, loopback6, lab.Host4} {
+			conns = append(conns, connect(t, c, "tcp", lab.At(addr, 3000)))
+		}
+	}
+	for _, change := range []func(){
+		func() { guard.Reload(allow("listed.test")).OK() },
+		func() { guard.Daemon.Stop(syscall.SIGKILL) },
+		func() { l.Attach("") },
+	} {
+		change()
+		for _, conn := range conns {
+			must(t, echo(conn, "still here"))
+		}
+		wantReached(t, guard.Cgroup, "tcp", "127.0.0.1:3000")
+	}
+}
+
+func TestAServerOlderThanTheGuardIsTheAgentsToo(t *testing.T) {
+	l := lab.New(t)
+	serveLocally(l.Cgroup("agent.slice"), "127.0.0.1:3000")
+	guard := l.Attach("")
+	for _, c := range []*lab.Cgroup{guard.Cgroup, l.Outside} {
+		wantReached(t, c, "tcp", "127.0.0.1:3000")
+		wantReached(t, c, "udp", "127.0.0.1:3000")
+	}
+}

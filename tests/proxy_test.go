@@ -131,3 +131,19 @@ func TestRemovingARuleEndsItsTunnel(t *testing.T) {
 	removed.Wait().Fails()
 	wantFlowing(t, c.Lab, kept)
 }
+
+func TestTheProxyIsNoWayThroughTheFloor(t *testing.T) {
+	c := newCorporate(t, "")
+	wire := c.World.Capture()
+	for _, command := range [][]string{{"pause", "1m"}, {"resume"}, {"audit"}, {"off"}} {
+		c.guard.Control(command[0], command[1:]...).OK()
+		for _, host := range []string{lab.LinkLocal4.String(), "[::ffff:169.254.77.5]"} {
+			curl(proxied(c.guard.Cgroup), "http://"+host).Fails().Says("403")
+			curl(proxied(c.guard.Cgroup), "https://"+host).Fails().Says("403")
+		}
+	}
+	if wire.Carried("169.254") || wire.Carried("a9fe") {
+		t.Error("the proxy was asked for the floor")
+	}
+	curl(proxied(c.Outside), "http://"+lab.LinkLocal4.String()).OK()
+}

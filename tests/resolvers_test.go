@@ -1,6 +1,7 @@
 package tests
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/egressd/egressd/tests/lab"
@@ -26,7 +27,7 @@ func TestResolversWithASearchList(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			l := lab.New(t)
 			l.World.Site("api.listed.test", "www.wild.test", "wiki.corp.test", "secret.test")
-			l.Write("/etc/resolv.conf", "nameserver "+lab.Resolver.String()+"\nsearch svc.test corp.test\noptions ndots:5\n")
+			l.Write("/etc/resolv.conf", fmt.Sprintf("nameserver %v\nnameserver %v\nsearch svc.test corp.test\noptions ndots:5\n", lab.Resolver, lab.Private6))
 			program := resolver.build(t, l)
 			guard := l.Attach(allow("api.listed.test", "*.wild.test", "wiki.corp.test"))
 			events := guard.Tail()
