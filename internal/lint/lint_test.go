@@ -20,7 +20,7 @@ func TestFindings(t *testing.T) {
 	}{
 		{[]string{"p.toml", `allow = ["pypi.org", "*.mine.com", "*.eu.other.com", "build*.other.com", "192.0.2.0/24"]
 			presets = ["claude"]
-			deny = ["*.com:22", "169.254.169.254", "pastebin.com"]`}, nil},
+			deny = ["*.com:22", "169.254.169.254", "pastebin.com", "localhost", "::1"]`}, nil},
 		{[]string{"l.txt", "*\n*.com\n+.github.com\n*.githubusercontent.com\n*.googleapis.com\n*.eu-west-1.amazonaws.com\n0xa9fea9fe\nmy*.sentry.io"}, []string{
 			"l.txt:1: error", "l.txt:2: error...public suffix", "l.txt:3: error...anyone can have an account", "l.txt:4: error", "l.txt:5: error",
 			"l.txt:6: error", "l.txt:7: error...floor", "l.txt:8: error",

@@ -61,7 +61,8 @@ func redundantIn(section formats.Section, peers, denied policy.RuleIndex) []form
 func cover(index policy.RuleIndex, rule policy.Listed, counts func(*policy.Rule) bool) *policy.Rule {
 	compared := 0
 	for other := range index.Around(rule.Rule) {
-		if counts(other.Rule) && other.Covers(rule) {
+		// Only to egressd does a name, such as localhost, stand for addresses.
+		if other.Kind == rule.Kind && counts(other.Rule) && other.Covers(rule) {
 			return other.Rule
 		}
 		if compared++; compared == mostCompared {
