@@ -89,6 +89,10 @@ VERIFIED_ONCE int add_address_rules(struct access *access, const struct question
 	return 0;
 }
 
+struct embedded {
+	__be32 words[2];
+};
+
 // What is known of a destination before the steps are tried.
 struct facts {
 	struct access access;
@@ -113,28 +117,29 @@ VERIFIED_ONCE int add_names(struct facts *facts, struct question *q)
 	return 0;
 }
 
-// Applies the floor, the deny rules and the private tier to the IPv4 addresses inside an IPv6 one.
-VERIFIED_ONCE int add_embedded(struct facts *facts, const struct question *q, __u32 table)
+// Applies the floor, the deny rules and the private tier to an IPv4 address inside the peer's.
+VERIFIED_ONCE int add_embedded(struct facts *facts, const struct question *q, __be32 embedded, __u32 table)
 {
-	__be32 found[2] = {};
-
-	if (!facts || !q || is_loopback(&q->peer.addr))
+	if (!facts || !q)
 		return 0;
-	int count = find_embedded(&q->peer.addr, found);
+	struct address inner = from_ipv4(embedded);
+	struct access access = {.exempt = facts->access.exempt};
+	int tier = tier_of(&inner);
 
-	for (int i = 0; i < 2 && i < count; i++) {
-		struct address inner = from_ipv4(i ? found[1] : found[0]);
-		struct access access = {.exempt = facts->access.exempt};
-		int tier = tier_of(&inner);
-
-		add_address_rules(&access, q, &inner, table);
-		facts->access.deny |= access.deny;
-		if (tier == TIER_FLOOR)
-			facts->tier = TIER_FLOOR;
-		if (tier == TIER_PRIVATE)
-			facts->inner_exempt = min(facts->inner_exempt, access.exempt);
-	}
+	add_address_rules(&access, q, &inner, table);
+	facts->access.deny |= access.deny;
+	if (tier == TIER_FLOOR)
+		facts->tier = TIER_FLOOR;
+	if (tier == TIER_PRIVATE)
+		facts->inner_exempt = min(facts->inner_exempt, access.exempt);
 	return 0;
+}
+
+VERIFIED_ONCE int count_embedded(const struct address *addr, struct embedded *found)
+{
+	return !addr || !found || is_loopback(addr) || is_unspecified(addr)
+	           ? 0
+	           : find_embedded(addr, found->words);
 }
 
 static __always_inline int answer(struct question *q, enum verdict verdict, enum reason reason)
@@ -247,8 +252,11 @@ VERIFIED_ONCE int decide(struct question *q)
 	if (!settings)
 		return 0;
 	add_names(&facts, q);
-	if (!is_ipv4(&q->peer.addr))
-		add_embedded(&facts, q, settings->table);
+	struct embedded embedded = {};
+	int count = is_ipv4(&q->peer.addr) ? 0 : count_embedded(&q->peer.addr, &embedded);
+
+	for (int i = 0; i < 2 && i < count; i++)
+		add_embedded(&facts, q, i ? embedded.words[1] : embedded.words[0], settings->table);
 	if (facts.tier == TIER_FLOOR)
 		return 0;
 	add_address_rules(&facts.access, q, &q->peer.addr, settings->table);

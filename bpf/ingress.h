@@ -3,12 +3,25 @@
 
 #include "datagram.h"
 
-VERIFIED_ONCE int judge_caller(struct __sk_buff *skb, struct socket_state *state)
+// Fills in who is calling a listener, and reports whether the segment is a SYN.
+VERIFIED_ONCE int read_call(struct __sk_buff *skb, struct question *q)
 {
 	struct packet packet = {};
 	struct tcphdr tcp = {};
 
-	if (!state || !read_packet(skb, &packet))
+	if (!q || !read_packet(skb, &packet))
+		return false;
+	q->peer = packet.from;
+	q->local_port = packet.to.port;
+	return !bpf_skb_load_bytes(skb, packet.header_size, &tcp, sizeof(tcp)) && tcp.syn;
+}
+
+VERIFIED_ONCE int judge_caller(struct __sk_buff *skb, struct socket_state *state)
+{
+	struct question q = {.transport = PROTO_TCP, .inbound = true};
+	bool is_syn = read_call(skb, &q);
+
+	if (!state || !q.local_port)
 		return REFUSE;
 	// Accepted sockets start from a copy of this, so nothing of an earlier connection may stay.
 	state->phase = PHASE_OPENING;
@@ -19,18 +32,11 @@ VERIFIED_ONCE int judge_caller(struct __sk_buff *skb, struct socket_state *state
 	state->daemon_port = 0;
 	state->verdict = VERDICT_AUDIT; // what audit has to say is said below
 
-	struct question q = {
-	    .peer = packet.from,
-	    .local_port = packet.to.port,
-	    .transport = PROTO_TCP,
-	    .own = is_from_this_machine(skb, state, &packet.from.addr),
-	    .inbound = true,
-	};
-
+	q.own = is_from_this_machine(skb, state, &q.peer.addr);
 	decide(&q);
 	if (q.verdict == VERDICT_ALLOW)
 		return PASS;
-	if (!bpf_skb_load_bytes(skb, packet.header_size, &tcp, sizeof(tcp)) && tcp.syn)
+	if (is_syn)
 		report(&q, state, PROTO_TCP);
 	return passes(&q) ? PASS : REFUSE;
 }

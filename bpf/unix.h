@@ -6,6 +6,21 @@
 
 #define SUN_PATH_OFFSET 2
 
+// Podman starts a container from a scope of its own beside it, in the guarded slice, and asks systemd
+// for the container's scope from there. No program of the container runs in it.
+VERIFIED_ONCE int is_podman_monitor(void)
+{
+	const char scope[] = "libpod-conmon-";
+	char name[sizeof(scope)] = {};
+	struct task_struct *task = (struct task_struct *)bpf_get_current_task();
+
+	bpf_probe_read_kernel_str(name, sizeof(name), BPF_CORE_READ(task, cgroups, dfl_cgrp, kn, name));
+	for (unsigned int i = 0; i < sizeof(scope); i++)
+		if (name[i] != scope[i])
+			return false;
+	return true;
+}
+
 static __always_inline int judge_unix(struct bpf_sock_addr *ctx)
 {
 	struct bpf_sock_addr_kern *call = (struct bpf_sock_addr_kern *)ctx;
@@ -27,7 +42,7 @@ static __always_inline int judge_unix(struct bpf_sock_addr *ctx)
 
 	struct unix_rule *rule = bpf_map_lookup_elem(&unix_rules, &path);
 
-	if (!rule || settings->pause_until > bpf_ktime_get_boot_ns())
+	if (!rule || settings->pause_until > bpf_ktime_get_boot_ns() || is_podman_monitor())
 		return PASS;
 	struct event event = {
 	    .verdict = rule->verdict, .reason = rule->reason, .proto = PROTO_UNIX, .name_length = length};

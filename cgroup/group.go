@@ -70,6 +70,19 @@ func (g Group) Procs() ([]int, error) {
 	return all, err
 }
 
+// IDs lists the ids of g and of the groups below it.
+func (g Group) IDs() []uint64 {
+	var ids []uint64
+	_ = filepath.WalkDir(g.Path, func(dir string, entry fs.DirEntry, err error) error {
+		var info unix.Stat_t
+		if err == nil && entry.IsDir() && unix.Stat(dir, &info) == nil {
+			ids = append(ids, info.Ino)
+		}
+		return nil // groups come and go
+	})
+	return ids
+}
+
 func readProcs(dir string) ([]int, error) {
 	text, err := os.ReadFile(filepath.Join(dir, "cgroup.procs"))
 	var pids []int

@@ -50,6 +50,17 @@ type Span struct {
 // which a policy reaches the kernel, which therefore knows no pattern and no default port.
 type Spans []Span
 
+// At returns what the spans say about one port.
+func (s Spans) At(transport Proto, port uint16) Access {
+	var access Access
+	for _, span := range s {
+		if span.Transport == transport && span.Ports.Contains(port) {
+			access = access.merged(span.Access)
+		}
+	}
+	return access
+}
+
 var transports = []Proto{Other, TCP, UDP}
 
 // NameSpans returns what the name rules say about a folded name.

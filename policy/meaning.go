@@ -23,15 +23,7 @@ func (e entry) spans() []Span {
 }
 
 // access returns what one entry says about the target's port.
-func (e entry) access(t Target) Access {
-	var access Access
-	for _, span := range e.spans() {
-		if span.Transport == t.Proto.Transport() && span.Ports.Contains(t.Port) {
-			access = access.merged(span.Access)
-		}
-	}
-	return access
-}
+func (e entry) access(t Target) Access { return Spans(e.spans()).At(t.Proto.Transport(), t.Port) }
 
 // coverage is the reach of an address rule, an exemption or a deny rule: everything, unless
 // the rule narrows it.

@@ -175,7 +175,7 @@ func announce(d *daemon.Daemon, o daemon.Options) {
 		o.Log.Warn().Msg(warning)
 	}
 	if d.Cut > 0 {
-		o.Log.Warn().Msgf("cut %s that the policy does not cover", event.Plural(uint64(d.Cut), "open connection"))
+		o.Log.Warn().Msgf("cut %s that had been open, and that the policy does not cover", event.Plural(uint64(d.Cut), "connection"))
 	}
 	adopted := ""
 	if d.Adopted {

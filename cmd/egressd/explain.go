@@ -66,7 +66,7 @@ func (f *explainFlags) run(cmd *cobra.Command, targets []string) error {
 		}
 	}
 	for _, word := range unknown {
-		tell(cmd.ErrOrStderr(), "the host in %s is known only when the command runs", word)
+		tell(cmd.ErrOrStderr(), "cannot tell which host %s stands for without running the command", word)
 	}
 	if len(targets)+len(unknown) == 0 {
 		tell(cmd.ErrOrStderr(), "the command names no host")

@@ -98,12 +98,14 @@ func (f *runFlags) join(args []string) (int, error) {
 		return exitRunFailed, errors.Join(fmt.Errorf("%s is not guarded now: run `sudo egressd attach --cgroup %[1]s`", group.Name), err)
 	}
 	exits := func() []string {
-		if reply, err := control.Call(entry, control.Request{Op: control.OpExits}); err == nil {
-			return reply.Lines
-		}
-		return daemon.DefaultExits(group)
+		reply, _ := control.Call(entry, control.Request{Op: control.OpExits}) // what is hidden stays so
+		return reply.Lines
 	}
-	return sandbox.Run(sandbox.Spec{Args: args, User: f.user, Group: group, Shared: true, Hidden: exits(), Rescan: exits})
+	reply, err := control.Call(entry, control.Request{Op: control.OpExits})
+	if err != nil {
+		reply.Lines = daemon.DefaultExits(group)
+	}
+	return sandbox.Run(sandbox.Spec{Args: args, User: f.user, Group: group, Shared: true, Hidden: reply.Lines, Rescan: exits})
 }
 
 // rerunWithSudo returns only on failure. Its arguments are in the one order that the packages'

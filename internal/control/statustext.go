@@ -46,7 +46,7 @@ func (s *Status) headline() string {
 	case s.Sealed:
 		return "sealed: it refuses everything until `sudo egressd attach` runs"
 	case s.Paused:
-		return "PAUSED until " + s.PausedUntil.Format(time.TimeOnly) + ": only the floor holds; `sudo egressd resume` ends that"
+		return "paused until " + s.PausedUntil.Format(time.TimeOnly) + ": ONLY the floor holds; `sudo egressd resume` ends that"
 	case !s.Ready:
 		return "enforcing, but its daemon is not running, so lookups fail; start it with `sudo egressd attach`"
 	case s.Mode == policy.ModeAudit:

@@ -5,7 +5,7 @@ package daemon
 import (
 	"context"
 	"net"
-	"slices"
+	"sync"
 
 	"github.com/egressd/egressd/internal/ask"
 	"github.com/egressd/egressd/internal/relay"
@@ -17,10 +17,11 @@ import (
 type relayed struct {
 	*outpost
 	client loader.Client
+	cut    *sync.Once // reports the end of the connection, which the relay may find twice
 }
 
 func (o *outpost) origin(client loader.Client) relay.Origin {
-	r := relayed{o, client}
+	r := relayed{o, client, new(sync.Once)}
 	return relay.Origin{Dest: client.Original, Proxy: client.Proxy, Dial: r.dial, Judge: r.judge, Mismatch: r.mismatch, Stands: r.stands}
 }
 
@@ -105,7 +106,7 @@ func (r relayed) stands(request relay.Request) bool {
 	}
 	if !decision.Verdict.Passes() {
 		decision.Verdict = policy.Deny // a cut asks nobody
-		r.daemon.publish(target, decision, r.client.Process)
+		r.cut.Do(func() { r.daemon.publish(target, decision, r.client.Process) })
 	}
 	return decision.Verdict.Passes()
 }
@@ -113,8 +114,5 @@ func (r relayed) stands(request relay.Request) bool {
 // destinationStands reports whether the address that the relay dialled is still open by some rule.
 func (r relayed) destinationStands(p *policy.Policy) bool {
 	to := r.client.Original
-	return slices.ContainsFunc(append(r.daemon.grants.Names(to.Addr()), ""), func(name string) bool {
-		decision := p.Decide(policy.Target{Proto: policy.TCP, Host: name, Addr: to.Addr(), Port: to.Port()})
-		return decision.Verdict.Passes()
-	})
+	return r.daemon.grants.Opens(to) || p.Decide(policy.Target{Proto: policy.TCP, Addr: to.Addr(), Port: to.Port()}).Verdict.Passes()
 }

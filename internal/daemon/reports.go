@@ -76,7 +76,8 @@ func refines(finer, coarse policy.Decision) bool {
 	if finer.Verdict != coarse.Verdict {
 		return false
 	}
-	return finer.Reason == coarse.Reason || coarse.Reason == policy.ReasonUnlisted && finer.Step != policy.StepPrivate
+	return finer.Reason == coarse.Reason || finer.Step < policy.StepPrivate && coarse.Reason == policy.ReasonName ||
+		coarse.Reason == policy.ReasonUnlisted && finer.Step != policy.StepPrivate
 }
 
 func (d *Daemon) targetIn(report loader.Event) policy.Target {
@@ -91,9 +92,7 @@ func (d *Daemon) targetIn(report loader.Event) policy.Target {
 	case report.Inbound:
 		target.Port = report.Socket.Local.Port()
 	case target.Host == "" && report.Reason != policy.ReasonName:
-		if names := d.grants.Names(target.Addr); names != nil {
-			target.Host = names[0]
-		}
+		target.Host = d.grants.Name(target.Addr)
 	}
 	return target
 }

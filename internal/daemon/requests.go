@@ -35,6 +35,7 @@ func (d *Daemon) Handle(request control.Request) (reply control.Reply, err error
 	case control.OpSuggest:
 		reply.Lines, err = d.suggest(request.Since)
 	case control.OpExits:
+		d.surveyExits() // a sandbox is about to hide them
 		reply.Lines = d.Exits()
 	case control.OpQuestions:
 		reply.Questions = d.board.Questions()
@@ -67,8 +68,8 @@ func (d *Daemon) explain(targets []string) ([]explain.Explanation, error) {
 	for i := range explanations {
 		e := &explanations[i]
 		e.Cgroup = d.entry.Name
-		if names := d.grants.Names(e.Addr); names != nil && e.Step == policy.StepOtherwise {
-			e.Notes = append(e.Notes, "a client that goes by the name "+strings.Join(names, " or ")+", which has this address, gets that name's verdict")
+		if name := d.grants.Name(e.Addr); name != "" && e.Step == policy.StepOtherwise {
+			e.Notes = append(e.Notes, "a client that goes by the name "+name+", which has this address, gets that name's verdict")
 		}
 	}
 	return explanations, err
@@ -78,7 +79,7 @@ func (d *Daemon) explain(targets []string) ([]explain.Explanation, error) {
 func (d *Daemon) ownListeners() func(policy.Target) bool {
 	var listeners []netip.AddrPort
 	home := d.outposts.home.ns
-	d.warnOnce(sockets.Each(home, d.kernel, func(socket sockets.Socket) {
+	d.warnOnce(sockets.Each(home, d.kernel, nil, func(socket sockets.Socket) {
 		if socket.Listening {
 			listeners = append(listeners, socket.ID.Local)
 		}

@@ -13,8 +13,9 @@ import (
 // eachSocket visits the cgroup's TCP sockets, and reports whether it saw them all.
 func (d *Daemon) eachSocket(visit func(*outpost, sockets.Socket)) (complete bool) {
 	complete = true
+	cgroups := d.cgroup().IDs()
 	for _, o := range d.outposts.all() {
-		err := sockets.Each(o.ns, d.kernel, func(socket sockets.Socket) { visit(o, socket) })
+		err := sockets.Each(o.ns, d.kernel, cgroups, func(socket sockets.Socket) { visit(o, socket) })
 		d.warnOnce(err)
 		complete = complete && err == nil
 	}

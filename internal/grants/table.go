@@ -5,7 +5,6 @@ package grants
 
 import (
 	"fmt"
-	"maps"
 	"net/netip"
 	"slices"
 	"sync"
@@ -38,9 +37,8 @@ type address struct {
 
 // use counts the names at an address that open the same ports.
 type use struct {
-	spans   policy.Spans
-	names   int
-	example string
+	spans policy.Spans
+	names int
 }
 
 // Table mirrors the kernel's grants. It is safe for concurrent use.
@@ -125,7 +123,6 @@ func (t *Table) put(key Key, until time.Duration, spans policy.Spans) error {
 		at.uses[set] = &use{spans: spans}
 	}
 	at.uses[set].names++
-	at.uses[set].example = key.Name
 	if old, found := t.grants[key]; found {
 		changed = t.leave(at, old.set) || changed
 	}
@@ -183,21 +180,28 @@ func (t *Table) remove(key Key) error {
 	return nil
 }
 
-// Names returns names that gave addr: the latest, and then one for each way in which it is open.
-func (t *Table) Names(addr netip.Addr) []string {
+// Name returns the name that gave addr last, or "".
+func (t *Table) Name(addr netip.Addr) string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	at := t.addresses[addr]
-	if at == nil {
-		return nil
+	if at := t.addresses[addr]; at != nil {
+		return at.latest
 	}
-	names := []string{at.latest}
-	for _, set := range slices.Sorted(maps.Keys(at.uses)) {
-		if name := at.uses[set].example; name != at.latest {
-			names = append(names, name)
+	return ""
+}
+
+// Opens reports whether some name opens a TCP port at its address.
+func (t *Table) Opens(to netip.AddrPort) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if at := t.addresses[to.Addr()]; at != nil {
+		for _, u := range at.uses {
+			if access := u.spans.At(policy.TCP, to.Port()); !access.Deny && access != (policy.Access{}) {
+				return true
+			}
 		}
 	}
-	return names
+	return false
 }
 
 // Len is the number of grants.

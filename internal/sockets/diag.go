@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
@@ -22,6 +23,7 @@ const (
 	requestStorages = 2  // INET_DIAG_REQ_SK_BPF_STORAGES
 	requestMapFD    = 1  // SK_DIAG_BPF_STORAGE_REQ_MAP_FD
 	replyStorages   = 20 // INET_DIAG_SK_BPF_STORAGES
+	replyCgroup     = 21 // INET_DIAG_CGROUP_ID
 	replyStorage    = 1  // SK_DIAG_BPF_STORAGE
 	replyValue      = 3  // SK_DIAG_BPF_STORAGE_MAP_VALUE
 
@@ -60,22 +62,23 @@ type Socket struct {
 	Listening bool
 }
 
-// Each visits the guard's TCP sockets in one namespace.
-func Each(ns *netns.Namespace, guard *loader.Guard, visit func(Socket)) error {
+// Each visits the guard's TCP sockets in one namespace: those that the programs have seen, and
+// any other in the cgroups with these ids.
+func Each(ns *netns.Namespace, guard *loader.Guard, cgroups []uint64, visit func(Socket)) error {
 	conn, err := ns.Netlink(unix.NETLINK_SOCK_DIAG, 0)
 	if err != nil {
 		return fmt.Errorf("list sockets: %w", err)
 	}
 	defer conn.Close()
 	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
-		if err := dump(conn, family, guard.SocketStorage(), visit); err != nil {
+		if err := dump(conn, family, guard.SocketStorage(), cgroups, visit); err != nil {
 			return fmt.Errorf("list sockets (CONFIG_INET_DIAG): %w", err)
 		}
 	}
 	return nil
 }
 
-func dump(conn *netlink.Conn, family uint8, storage int, visit func(Socket)) error {
+func dump(conn *netlink.Conn, family uint8, storage int, cgroups []uint64, visit func(Socket)) error {
 	attributes := netlink.NewAttributeEncoder()
 	attributes.Nested(requestStorages, func(maps *netlink.AttributeEncoder) error {
 		maps.Uint32(requestMapFD, uint32(storage))
@@ -94,14 +97,14 @@ func dump(conn *netlink.Conn, family uint8, storage int, visit func(Socket)) err
 		if err != nil {
 			return err
 		}
-		if socket, ours := parseSocket(reply.Data); ours {
+		if socket, ours := parseSocket(reply.Data, cgroups); ours {
 			visit(socket)
 		}
 	}
 	return nil
 }
 
-func parseSocket(data []byte) (Socket, bool) {
+func parseSocket(data []byte, cgroups []uint64) (Socket, bool) {
 	var wire wireSocket
 	size, err := binary.Decode(data, binary.NativeEndian, &wire)
 	if err != nil {
@@ -109,7 +112,10 @@ func parseSocket(data []byte) (Socket, bool) {
 	}
 	state, err := loader.ParseSocketState(findAttribute(data[size:], replyStorages, replyStorage, replyValue))
 	if err != nil {
-		return Socket{}, false
+		if id := findAttribute(data[size:], replyCgroup); len(id) != 8 || !slices.Contains(cgroups, binary.NativeEndian.Uint64(id)) {
+			return Socket{}, false
+		}
+		state = new(loader.SocketState)
 	}
 	ipv4 := wire.Family == unix.AF_INET
 	return Socket{State: state, Listening: wire.State == unix.BPF_TCP_LISTEN, ID: loader.SocketID{
