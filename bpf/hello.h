@@ -108,6 +108,7 @@ static __always_inline void fold_name(struct grant_key *named)
 		named->name[last] = 0;
 		named->name_length--;
 	}
+#pragma nounroll
 	for (int i = 0; i < NAME_SIZE / 8 && words[i]; i++) {
 		__u64 low = words[i] & ~high_bits;
 		__u64 capitals =

@@ -94,6 +94,7 @@ static __always_inline __u32 pid_within(__u32 namespace)
 	__u32 depth = BPF_CORE_READ(pid, level);
 	void *numbers = (void *)pid + bpf_core_field_offset(struct pid, numbers);
 
+#pragma nounroll
 	for (__u32 level = 1; level <= MAX_PID_NAMESPACES && level <= depth; level++) {
 		struct upid *number = numbers + level * bpf_core_type_size(struct upid);
 

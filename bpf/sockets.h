@@ -68,10 +68,8 @@ VERIFIED_ONCE int redirect(struct bpf_sock_addr *ctx, struct socket_state *state
 		return REFUSE;
 	__u32 *port = bpf_map_lookup_elem(&daemon_ports, &(__u64){state->netns});
 
-	if (!port) {
-		notice_namespace(state);
+	if (!port)
 		return fail_with(ECONNREFUSED);
-	}
 	struct endpoint daemon = {loopback_like(&to->addr), *port};
 
 	if (listener_at(ctx, &daemon) != LISTENER_DAEMON)
@@ -126,25 +124,23 @@ static __always_inline void start_over(struct socket_state *state)
 	state->hello = (struct hello){};
 }
 
-// Returns the calling socket's state, with the caller as its process.
-static __always_inline struct socket_state *claim_socket(struct bpf_sock_addr *ctx)
+static __always_inline struct socket_state *state_of_caller(struct bpf_sock_addr *ctx)
 {
 	struct socket_state *state = bpf_sk_storage_get(&sockets, ctx->sk, NULL, BPF_SK_STORAGE_GET_F_CREATE);
 
-	if (state) {
+	if (state)
 		state->netns = bpf_get_netns_cookie(ctx);
-		identify(&state->who);
-	}
 	return state;
 }
 
 static __always_inline int on_connect(struct bpf_sock_addr *ctx, struct endpoint *to)
 {
-	struct socket_state *state = claim_socket(ctx);
+	struct socket_state *state = state_of_caller(ctx);
 	bool tcp = ctx->type == SOCK_STREAM;
 
 	if (!state)
 		return fail_with(ENOMEM);
+	identify(&state->who);
 	if (tcp)
 		start_over(state);
 	if (to->port == DNS_PORT && (tcp || ctx->protocol == IPPROTO_UDP))
@@ -158,7 +154,7 @@ static __always_inline int on_connect(struct bpf_sock_addr *ctx, struct endpoint
 
 static __always_inline int on_sendmsg(struct bpf_sock_addr *ctx, struct endpoint *to)
 {
-	return to->port == DNS_PORT ? low_bit(redirect(ctx, claim_socket(ctx), to)) : PASS;
+	return to->port == DNS_PORT ? low_bit(redirect(ctx, state_of_caller(ctx), to)) : PASS;
 }
 
 // Shows the program the address that it asked for, where the kernel would show the daemon's.

@@ -59,7 +59,7 @@ type helloParser struct{ collection *ebpf.Collection }
 
 func newHelloParser(t testing.TB) helloParser {
 	guard, _ := newGuard(t)
-	collection, err := guard.load([]string{bpf.GuardProgQueryHello})
+	collection, err := guard.load(bpf.GuardProgQueryHello)
 	must(t, err)
 	t.Cleanup(collection.Close)
 	return helloParser{collection}

@@ -8,8 +8,6 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/cilium/ebpf"
-	"github.com/cilium/ebpf/btf"
 	"github.com/cilium/ebpf/link"
 
 	"github.com/egressd/egressd/bpf"
@@ -32,44 +30,6 @@ func supportedHooks() []string {
 	}
 	return slices.Concat(callHooks, packetHooks)
 }
-
-// Programs are a guard's programs, verified and ready to attach.
-type Programs struct {
-	guard      *Guard
-	collection *ebpf.Collection
-}
-
-// Load has the kernel verify the programs. It changes nothing that is in force.
-func (g *Guard) Load() (*Programs, error) {
-	collection, err := g.load(supportedHooks())
-	return &Programs{g, collection}, err
-}
-
-func (g *Guard) load(programs []string) (*ebpf.Collection, error) {
-	spec := g.spec.Copy()
-	for name := range spec.Programs {
-		if !slices.Contains(programs, name) {
-			delete(spec.Programs, name)
-		}
-	}
-	options := ebpf.CollectionOptions{MapReplacements: g.maps}
-	if err := spec.Variables[bpf.GuardVarCanReadKernel].Set(Supported().ReadsKernel); err != nil {
-		return nil, err
-	}
-	if !Supported().ReadsKernel {
-		// The reads are then dead code, and need no offsets from a kernel that may have no BTF.
-		options.Programs.KernelTypes = spec.Types
-	}
-	options.Cache = btf.NewCache()
-	collection, err := ebpf.NewCollectionWithOptions(spec, options)
-	if err != nil {
-		return nil, fmt.Errorf("load the BPF programs: %w", err)
-	}
-	return collection, nil
-}
-
-// Close releases the programs. Those that were attached stay.
-func (p *Programs) Close() { p.collection.Close() }
 
 // Attach puts every hook on a cgroup. A hook that is there already has its program replaced,
 // with no gap. If packets were not being judged yet, it calls beforePackets once new sockets are

@@ -53,7 +53,7 @@ func (g *Guard) ask(query *bpf.GuardQuery) (_ Answer, err error) {
 	g.query.mu.Lock()
 	defer g.query.mu.Unlock()
 	if g.query.collection == nil {
-		if g.query.collection, err = g.load([]string{bpf.GuardProgQueryVerdict}); err != nil {
+		if g.query.collection, err = g.load(bpf.GuardProgQueryVerdict); err != nil {
 			return Answer{}, err
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/egressd/egressd/internal/event"
+	"github.com/egressd/egressd/internal/lint"
 	"github.com/egressd/egressd/internal/policytext"
 	"github.com/egressd/egressd/policy"
 )
@@ -56,13 +57,12 @@ func locked(current *policy.Layer) policy.Layer {
 }
 
 func (p *plan) addTo(doc *policytext.Document) {
-	uploads := uploadHosts()
 	for _, list := range policy.Lists {
 		rules := slices.Clone(p.layer.Rules[list])
 		slices.SortFunc(rules, func(a, b policy.Rule) int { return cmp.Compare(a.String(), b.String()) })
 		for _, rule := range rules {
 			use := p.uses[list][rule.String()]
-			doc.Add(list, rule, use.String()+caution(rule, uploads))
+			doc.Add(list, rule, use.String()+caution(rule))
 		}
 	}
 	for _, port := range slices.Sorted(maps.Keys(p.listen)) {
@@ -85,24 +85,12 @@ func whyLeftOut(n *need) string {
 	return cmp.Or(event.Note(n.Event), "no rule can allow it")
 }
 
-func caution(rule policy.Rule, uploads map[string]bool) string {
+func caution(rule policy.Rule) string {
 	switch {
 	case rule.Kind == policy.SocketRule:
 		return "; this service acts for the agent outside the guard"
-	case uploads[rule.Pattern.Base]:
+	case lint.TakesUploads(rule.Pattern.Base):
 		return "; takes uploads"
 	}
 	return ""
-}
-
-func uploadHosts() map[string]bool {
-	hosts := map[string]bool{event.ModuleStore: true}
-	for _, preset := range policy.Presets() {
-		for i, rule := range preset.Rules() {
-			if preset.Hosts[i].Uploads {
-				hosts[rule.Pattern.Base] = true
-			}
-		}
-	}
-	return hosts
 }

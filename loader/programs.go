@@ -1,0 +1,91 @@
+package loader
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
+	"github.com/cilium/ebpf/btf"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/egressd/egressd/bpf"
+)
+
+// Programs are a guard's programs, verified and ready to attach.
+type Programs struct {
+	guard      *Guard
+	collection *ebpf.Collection
+}
+
+// Load has the kernel verify the programs. It changes nothing that is in force.
+func (g *Guard) Load() (*Programs, error) {
+	collection, err := g.load(supportedHooks()...)
+	return &Programs{g, collection}, err
+}
+
+// Close releases the programs. Those that were attached stay.
+func (p *Programs) Close() { p.collection.Close() }
+
+// load returns the named programs, with the maps that are not pinned. It has them verified side by
+// side, as that is most of the time that a guard takes to start.
+func (g *Guard) load(names ...string) (*ebpf.Collection, error) {
+	collection, err := g.unpinnedMaps()
+	if err != nil {
+		return nil, fmt.Errorf("make the BPF programs' constants: %w", err)
+	}
+	kernelTypes := sync.OnceValues(btf.LoadKernelSpec)
+	if !Supported().ReadsKernel {
+		// The reads are then dead code, and need no offsets from a kernel that may have no BTF.
+		kernelTypes = func() (*btf.Spec, error) { return g.spec.Types, nil }
+	}
+	var loading errgroup.Group
+	var mu sync.Mutex
+	for _, name := range names {
+		loading.Go(func() error {
+			program, err := g.loadProgram(name, collection.Maps, kernelTypes)
+			if err != nil {
+				return fmt.Errorf("load the BPF program %s: %w", name, err)
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			collection.Programs[name] = program
+			return nil
+		})
+	}
+	if err := loading.Wait(); err != nil {
+		collection.Close()
+		return nil, err
+	}
+	return collection, nil
+}
+
+func (g *Guard) unpinnedMaps() (*ebpf.Collection, error) {
+	readsKernel := *g.spec.Variables[bpf.GuardVarCanReadKernel]
+	readsKernel.Value = []byte{toFlag(Supported().ReadsKernel)}
+	spec := ebpf.CollectionSpec{Maps: maps.Clone(g.spec.Maps), Variables: map[string]*ebpf.VariableSpec{readsKernel.Name: &readsKernel}}
+	maps.DeleteFunc(spec.Maps, func(name string, _ *ebpf.MapSpec) bool { return g.maps[name] != nil })
+	return ebpf.NewCollection(&spec)
+}
+
+func (g *Guard) loadProgram(name string, unpinned map[string]*ebpf.Map, kernelTypes func() (*btf.Spec, error)) (_ *ebpf.Program, err error) {
+	spec := g.spec.Programs[name].Copy()
+	for i := range spec.Instructions {
+		if instruction := &spec.Instructions[i]; instruction.IsLoadFromMap() {
+			if err := instruction.AssociateMap(cmp.Or(g.maps[instruction.Reference()], unpinned[instruction.Reference()])); err != nil {
+				return nil, err
+			}
+		}
+	}
+	// Naming the types keeps the library from reading those of every module as well.
+	var options ebpf.ProgramOptions
+	if slices.ContainsFunc(spec.Instructions, func(i asm.Instruction) bool { return btf.CORERelocationMetadata(&i) != nil }) {
+		if options.KernelTypes, err = kernelTypes(); err != nil {
+			return nil, err
+		}
+	}
+	return ebpf.NewProgramWithOptions(spec, options)
+}
