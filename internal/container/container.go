@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"regexp"
 	"strings"
 	"time"
@@ -111,6 +112,8 @@ type place struct {
 	// monitor marks Podman's conmon, which is the engine's process and not the container's.
 	monitor bool
 }
+
+func (p place) isPodman() bool { return strings.HasPrefix(path.Base(p.group), "libpod-") }
 
 // locate takes the outermost match, because a container may name the groups below its own.
 func locate(groupName string) place {

@@ -1,6 +1,7 @@
 package container
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -11,8 +12,11 @@ import (
 	"net/url"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 )
+
+const podmanStore = "/var/lib/containers/storage"
 
 var engines = []struct {
 	name    string
@@ -95,11 +99,29 @@ func inspectPodman(ctx context.Context, nameOrID string) (details, error) {
 }
 
 // nameOf falls back to the short id, which both engines take as a name.
-func nameOf(ctx context.Context, id string) string {
-	for _, engine := range engines {
-		if d, err := engine.inspect(ctx, id); err == nil {
-			return d.name()
+func nameOf(ctx context.Context, p place) string {
+	if p.isPodman() {
+		return cmp.Or(storedName(p.id), shortID(p.id))
+	}
+	d, _ := inspectDocker(ctx, p.id)
+	return cmp.Or(d.name(), shortID(p.id))
+}
+
+// storedName reads Podman's index of containers. The command would need to write there, which the service may not.
+func storedName(id string) string {
+	indexes, _ := filepath.Glob(podmanStore + "/*-containers/*containers.json")
+	for _, index := range indexes {
+		var containers []struct {
+			ID    string
+			Names []string
+		}
+		text, _ := os.ReadFile(index)
+		_ = json.Unmarshal(text, &containers)
+		for _, c := range containers {
+			if c.ID == id && len(c.Names) > 0 {
+				return c.Names[0]
+			}
 		}
 	}
-	return shortID(id)
+	return ""
 }

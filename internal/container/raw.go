@@ -40,7 +40,7 @@ func (c capabilities) join(prefix, separator string) string {
 type process struct {
 	pid       int
 	comm      string
-	container string
+	container place
 	held      capabilities
 }
 
@@ -54,9 +54,9 @@ func WithRawSockets(g cgroup.Group) ([]string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), engineTimeout)
 	defer cancel()
 	var names []string
-	named := map[string]bool{}
+	named := map[place]bool{}
 	for _, p := range processes {
-		if p.container == "" {
+		if p.container.id == "" {
 			names = append(names, fmt.Sprintf("%s[%d]", p.comm, p.pid))
 		} else if !named[p.container] {
 			named[p.container] = true
@@ -109,7 +109,7 @@ func examine(pid int) (process, error) {
 	if err != nil {
 		return process{}, err
 	}
-	p := process{pid: pid, comm: field(status, "Name"), container: where.id}
+	p := process{pid: pid, comm: field(status, "Name"), container: where}
 	// A container can reach its whole bounding set, through sudo or `exec --user root`.
 	set := "CapPrm"
 	if where.id != "" {

@@ -55,7 +55,7 @@ func Siblings(pid int) func(name string) []netip.Addr {
 		return nil
 	}
 	read := func(ctx context.Context) (directory, error) { return dockerSiblings(ctx, where.id) }
-	if strings.HasPrefix(path.Base(where.group), "libpod-") {
+	if where.isPodman() {
 		read = func(context.Context) (directory, error) { return podmanSiblings(aardvarkDir, podMembers(where)), nil }
 	}
 	return (&cache{read: read}).lookup
