@@ -1,6 +1,7 @@
 package tests
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -100,7 +101,9 @@ func routeThrough(hop netip.Addr) func(fd int) error {
 		if hop.Is4() {
 			const looseSourceRoute = 131
 			option := slices.Concat([]byte{looseSourceRoute, 7, 4}, hop.AsSlice(), []byte{0})
-			return unix.SetsockoptString(fd, unix.SOL_IP, unix.IP_OPTIONS, string(option))
+			return errors.Join(
+				unix.SetsockoptString(fd, unix.SOL_IP, unix.IP_OPTIONS, string(option)),
+				unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_TOS, 0x10)) // This makes the socket look for its route again.
 		}
 		const segmentRouting = 4
 		header := slices.Concat([]byte{0, 4, segmentRouting, 1, 1, 0, 0, 0}, make([]byte, 16), hop.AsSlice())
@@ -154,7 +157,7 @@ func TestConnectionsOlderThanTheGuard(t *testing.T) {
 	datagrams := open(agent, "udp", sites[2].V4)
 
 	guard := l.Attach(allow(sites[0].V4, "name.test:7"))
-	guard.Daemon.Await("cut 3 open connections")
+	guard.Daemon.Await("cut 3 connections")
 	wire := l.World.Capture()
 	for _, conn := range append(cut, datagrams) {
 		wantEnded(t, echo(conn, contraband))

@@ -61,6 +61,8 @@ func New(t T) *Lab {
 	l.World = newWorld(l)
 	l.holdCgroups()
 	l.open()
+	// Closed sockets of an earlier lab would hold their ports, and send their last bytes to this world.
+	l.Outside.Run("ss", "--kill", "--tcp", "--all", "--numeric").OK()
 	l.Write("/etc/hosts", "127.0.0.1 localhost "+hostname+"\n::1 localhost\n")
 	l.Write("/etc/resolv.conf", "nameserver "+Resolver.String()+"\n")
 	l.Write("/etc/nsswitch.conf", "passwd: files\ngroup: files\nshadow: files\nhosts: files dns\nservices: files\nprotocols: files\n")
