@@ -69,7 +69,7 @@ func TestATemporaryRuleLapsesAndIsNeverWritten(t *testing.T) {
 	guard := l.Attach(allow("kept.test"))
 	before := policyText(t, guard)
 	kept := startStream(guard.Cgroup, "https://kept.test")
-	guard.Control("allow", "brief.test", "--for", "4s").OK()
+	guard.Control("allow", "brief.test", "--for", "6s").OK()
 	streams := []*lab.Process{startStream(guard.Cgroup, "https://brief.test"), startStream(guard.Cgroup, "http://brief.test")}
 	for _, stream := range streams {
 		stream.Wait().Fails()

@@ -73,7 +73,7 @@ func TestPauseAndResume(t *testing.T) {
 	kept := startStream(guard.Cgroup, "https://listed.test")
 
 	guard.Control("pause", "10m").OK()
-	guard.Control("status").Says("PAUSED")
+	guard.Control("status").Says("paused")
 	gone := startStream(guard.Cgroup, "https://unlisted.test", "-4")
 	wantReached(t, guard.Cgroup, "tcp", lab.At(lab.Private4, echoPort))
 	wantRefused(t, l, guard.Cgroup, "tcp", lab.LinkLocal4, echoPort)
@@ -91,6 +91,7 @@ func TestTheKernelEndsWhatIsTemporaryWithNoDaemon(t *testing.T) {
 			l := lab.New(t)
 			l.World.EchoTCP(echoPort)
 			guard := l.Attach("")
+			wantErrno(t, visit(guard.Cgroup, "tcp", "203.0.113.1:7"), syscall.EPERM)
 			guard.Control(command[0], command[1:]...).OK()
 			conn := connect(t, guard.Cgroup, "tcp", "203.0.113.1:7")
 			must(t, echo(conn, "open"))
