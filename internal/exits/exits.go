@@ -33,8 +33,9 @@ type Finder struct {
 }
 
 // Find returns, sorted by path, the well-known sockets whether present or not,
-// and those on which a tmux server, ssh master, bus or container engine outside
-// guard is listening. A socket below /run comes in its /var/run spelling too.
+// and those on which a tmux server, ssh master, bus, container engine or agent's
+// background server outside guard is listening. A socket below /run comes in its
+// /var/run spelling too.
 // If the search for listeners fails, the well-known ones come with the error.
 func (f *Finder) Find(guard cgroup.Group) ([]Socket, error) {
 	live, err := f.findLive(guard)

@@ -77,12 +77,17 @@ func TestWellKnownSockets(t *testing.T) {
 func TestLiveSocketsComeAndGo(t *testing.T) {
 	var f Finder
 	dir := t.TempDir()
+	check(t, os.MkdirAll("/run/cc-daemon-7", 0o700))
 	for _, c := range []struct{ comm, bound, path, service string }{
 		{"tmux: server", dir + "/default", dir + "/default", "tmux"},
 		{"tmux: server", "relative", dir + "/relative", "tmux"},
 		{"tmux: server", "two\nlines", dir + "/two\nlines", "tmux"},
 		{"ssh", "me@host:22.AbCdEfGh01234567", dir + "/me@host:22", "ssh master"},
 		{"dbus-daemon", "@/tmp/dbus-x", "@/tmp/dbus-x", "bus"},
+		{"codex", "chosen", dir + "/chosen", "Codex"},
+		{"2.1.358", "/run/cc-daemon-7/control.sock", "/run/cc-daemon-7/control.sock", "Claude Code"},
+		{"systemd", "/run/S.dirmngr", "/run/S.dirmngr", "dirmngr"},
+		{"systemd", "/run/S.gpg-agent", "/run/S.gpg-agent", ""},
 		{"postgres", "database", dir + "/database", ""},
 	} {
 		t.Run(c.comm, func(t *testing.T) {

@@ -1,6 +1,7 @@
 package exits
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -28,6 +29,26 @@ var services = map[string]string{
 	"containerd":      "containerd",
 	"podman":          "Podman",
 	"buildkitd":       "BuildKit",
+	"codex":           "Codex",
+	"zellij":          "Zellij",
+}
+
+// namedServices tells a service by its socket's name, where the holder's comm
+// says nothing: Claude Code's may be a version number, and systemd listens for
+// dirmngr, which fetches keys for gpg.
+var namedServices = map[string]*regexp.Regexp{
+	"Claude Code": regexp.MustCompile(`/cc-(daemon|socks)(-\d+)?/`),
+	"Codex":       regexp.MustCompile(`/codex-daemon-\d+/`),
+	"dirmngr":     regexp.MustCompile(`/S\.dirmngr$`),
+}
+
+func serviceNamed(name string) string {
+	for service, pattern := range namedServices {
+		if pattern.MatchString(name) {
+			return service
+		}
+	}
+	return ""
 }
 
 // sshDraft ends the name that an ssh master binds. It then links the socket to
@@ -63,12 +84,16 @@ func (f *Finder) findLive(guard cgroup.Group) ([]Socket, error) {
 // learn brings f.owners into line with the sockets that listen now.
 func (f *Finder) learn(names map[uint32]string) error {
 	owners := make(map[uint32]owner, len(names))
-	fresh := map[uint32]string{}
+	fresh, named := map[uint32]string{}, map[uint32]string{}
 	for inode, name := range names {
 		o, known := f.owners[inode]
 		owners[inode] = o
-		if !known {
-			fresh[inode] = name
+		if known {
+			continue
+		}
+		fresh[inode] = name
+		if serviceNamed(name) != "" {
+			named[inode] = name
 		}
 	}
 	if len(fresh) > 0 {
@@ -78,7 +103,7 @@ func (f *Finder) learn(names map[uint32]string) error {
 		}
 		for _, process := range processes {
 			if pid, err := strconv.Atoi(process.Name()); err == nil {
-				claim(pid, fresh, owners)
+				claim(pid, fresh, named, owners)
 			}
 		}
 	}
@@ -86,13 +111,16 @@ func (f *Finder) learn(names map[uint32]string) error {
 	return nil
 }
 
-// claim records pid as the owner of those of names that it holds, if it is one
-// of the services. A process that ends meanwhile holds none.
-func claim(pid int, names map[uint32]string, owners map[uint32]owner) {
+// claim records pid as the owner of the sockets that it holds: any of names if it
+// is one of the services, else only the named. A process that ends meanwhile holds none.
+func claim(pid int, names, named map[uint32]string, owners map[uint32]owner) {
 	proc := "/proc/" + strconv.Itoa(pid)
 	comm, _ := os.ReadFile(proc + "/comm")
 	service := services[strings.TrimSuffix(string(comm), "\n")]
 	if service == "" {
+		names = named
+	}
+	if len(names) == 0 {
 		return
 	}
 	group, err := cgroup.Of(pid)
@@ -104,7 +132,7 @@ func claim(pid int, names map[uint32]string, owners map[uint32]owner) {
 		target, _ := os.Readlink(proc + "/fd/" + fd.Name())
 		var inode uint32
 		if _, err := fmt.Sscanf(target, "socket:[%d]", &inode); err == nil && names[inode] != "" {
-			owners[inode] = owner{service: service, path: clientPath(proc, service, names[inode]), group: group}
+			owners[inode] = owner{service: cmp.Or(service, serviceNamed(names[inode])), path: clientPath(proc, service, names[inode]), group: group}
 		}
 	}
 }
