@@ -1,0 +1,15 @@
+# Narrows the benchmarks: make bench ROWS='connect http'
+ROWS ?=
+BENCHFLAGS ?=
+SRT_VERSION = 0.0.78
+SRT_HOME = .cache/srt-$(SRT_VERSION)
+SRT = $(SRT_HOME)/node_modules/@anthropic-ai/sandbox-runtime/dist/cli.js
+
+.PHONY: bench
+
+bench: build $(SRT) ## Time egressd beside its peers, in a sealed lab (ROWS=list names the rows)
+	$(GO) build -o bin/bench ./tests/bench
+	@$(IN_LAB) bin/bench -srt $(CURDIR)/$(SRT) $(BENCHFLAGS) $(ROWS)
+
+$(SRT): | deps
+	npm install --prefix $(SRT_HOME) --ignore-scripts --no-audit --no-fund @anthropic-ai/sandbox-runtime@$(SRT_VERSION)
