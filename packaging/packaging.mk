@@ -43,7 +43,7 @@ test-systemd: beds ## Test the packages under real systemd, Docker and Podman
 	$(MAKE) package-amd64 DIST=.cache/packages/new
 	$(GO) test -count=1 -timeout 20m -tags systemd -exec '$(AS_ROOT) "EGRESSD_PACKAGES=$(CURDIR)/.cache/packages"' $(TESTFLAGS) ./tests/systemd
 
-test-kernels: $(addprefix test-kernel-,$(KERNELS)) ## Run the kernel tests on Debian's 6.1 and 6.12, under QEMU
-
-test-kernel-%: beds
-	$(GO) test -count=1 -v -exec '$(AS_ROOT) $(CURDIR)/tests/beds/kernel $*' $(TESTFLAGS) ./loader/...
+test-kernels: beds ## Run the kernel tests on Debian's 6.1 and 6.12, under QEMU
+	status=0; for series in $(KERNELS); do \
+		$(GO) test -count=1 -v -exec '$(AS_ROOT) "$(CURDIR)/tests/beds/kernel" '$$series $(TESTFLAGS) ./loader/... || status=1; \
+	done; exit $$status

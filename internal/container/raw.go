@@ -36,6 +36,9 @@ func (c capabilities) join(prefix, separator string) string {
 	return strings.Join(names, separator)
 }
 
+// sandboxInit is the first process of `egressd run`. It stays root, and runs nothing of the agent's.
+const sandboxInit = "egressd-init"
+
 // process is one that can send packets that no cgroup hook sees.
 type process struct {
 	pid       int
@@ -110,6 +113,9 @@ func examine(pid int) (process, error) {
 		return process{}, err
 	}
 	p := process{pid: pid, comm: field(status, "Name"), container: where}
+	if where.id == "" && p.comm == sandboxInit && strings.HasPrefix(field(status, "Uid"), "0\t") {
+		return process{}, nil
+	}
 	// A container can reach its whole bounding set, through sudo or `exec --user root`.
 	set := "CapPrm"
 	if where.id != "" {

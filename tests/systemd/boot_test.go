@@ -48,7 +48,7 @@ func TestBoot(t *testing.T) {
 	inBed(t, func(s *system) {
 		if !exists(policyFile) {
 			s.prepareBoot(visited)
-			s.sh("sync; systemctl --force --force reboot")
+			s.sh("systemctl start %s; systemctl reboot", service)
 			time.Sleep(lab.Patience)
 			t.Fatal("the system did not reboot")
 		}

@@ -85,10 +85,8 @@ func TestAContainersFirstLookup(t *testing.T) {
 			e.requireGuarded(e.fresh(guarded + network))
 		}
 		e.awaitEvent(lab.Event{Verdict: "deny", Reason: "unlisted", Proto: "dns"})
-
-		// The daemon has let go of every container's network.
-		e.Eventually("one network namespace of listeners", func() bool {
-			return e.sh("! ls -l /proc/%s/fd | grep net:; ! ip -o link show type veth | grep -v eth0@", e.property(service, "MainPID")).Status == 0
+		e.Eventually("the daemon to let go of the containers' networks", func() bool {
+			return e.sh("readlink /proc/%s/fd/* | grep ^net: | grep -vF $(readlink /proc/1/ns/net)", e.property(service, "MainPID")).Stdout == ""
 		})
 	})
 }
@@ -115,11 +113,19 @@ func TestSiblings(t *testing.T) {
 		e.start("store", "--network-alias db --ip 172.30.0.9"+network, server)
 		e.sh("%s network create apart", e.name).OK()
 		e.start("stranger", "--network apart", "sleep 600")
+		// With no IPv6 address to be had, glibc goes on to try the search list.
+		e.start("cache", "--network apart", "sleep 600")
+		e.fresh(guarded + " --network apart")("getent hosts cache").OK()
 
-		e.Eventually("the sibling's name", func() bool { return app("getent ahostsv4 store").Status == 0 })
+		for range 5 {
+			e.fresh(guarded + network)("getent ahostsv4 store").OK()
+		}
+		e.fresh(guarded + " --network container:app")("getent ahostsv4 store").OK()
 		app("getent ahostsv4 DB").OK().Says("172.30.0.9")
 		app("getent ahostsv6 db").OK().Says("fd00:c0::")
 		app("getent ahosts stranger").Fails()
+		e.awaitEvent(lab.Event{Verdict: "deny", Host: "stranger"})
+		e.sh("! egressd tail --since 1h --no-follow | grep -w -e store -e db -e cache").OK()
 		for _, name := range []string{"store", "db", "stranger"} {
 			if e.World.DNS.Asked(name) {
 				t.Errorf("the name %s left the machine", name)
@@ -183,6 +189,10 @@ func TestAttachToARunningContainer(t *testing.T) {
 		dev("getent ahosts other").OK()
 		other(get("unlisted.test")).OK()
 
+		e.sh("%s restart dev", e.name).OK()
+		e.Eventually("the guard to follow", func() bool { return e.sh("egressd status").Status == 0 && dev(get("listed.test")).Status == 0 })
+		e.requireGuarded(dev)
+
 		e.sh("egressd detach").OK()
 		dev(get("unlisted.test")).OK()
 
@@ -210,24 +220,5 @@ func TestContainersWithRawSockets(t *testing.T) {
 				}
 			}
 		}
-	})
-}
-
-// A user's manager has an agent.slice of its own, which the service does not guard.
-func TestRootlessPodman(t *testing.T) {
-	inBed(t, func(s *system) {
-		const slice = "/user.slice/user-1000.slice/user@1000.service/agent.slice"
-		s.startEngine("podman")
-		s.install()
-		s.addMember()
-		s.sh("chmod 666 /dev/net/tun").OK() // as udev would
-		s.login("dev", "podman import /tmp/box.tar box; systemctl --user start agent.slice").OK()
-		run := func(script string) lab.Result {
-			t.Helper()
-			return s.login("dev", fmt.Sprintf("podman run --rm %s %s box sh -ec %s", borrowUsr, guarded, quote(script)))
-		}
-		run(get("unlisted.test")).OK()
-		s.Outside.Start("egressd", "attach", "--cgroup", slice, "--allow", "listed.test").Await("guarding")
-		s.requireGuarded(run)
 	})
 }

@@ -120,7 +120,8 @@ func TestMakeInstallFromAFreshClone(t *testing.T) {
 		}
 	}
 	inBed(t, func(s *system) {
-		s.sh("! command -v clang cc; git config --system safe.directory '*'; git clone --quiet file:///srv/egressd.git /root/egressd").OK()
+		s.sh("command -v clang || command -v cc").Fails()
+		s.sh("git config --system safe.directory '*'; git clone --quiet file:///srv/egressd.git /root/egressd").OK()
 		s.Outside.With("HOME=/root", "GOPROXY=off").Start("make", "-C", "/root/egressd", "GO=/usr/local/go/bin/go").WaitFor(buildLimit).OK()
 		s.sh("make -C /root/egressd install PREFIX=/tmp/prefix").Fails().Says("can write to /tmp")
 		// As under sudo, with no Go on the PATH.
