@@ -95,7 +95,7 @@ VERIFIED_ONCE int judge_udp(struct __sk_buff *skb, struct socket_state *state, c
 	return PASS;
 }
 
-// Protocols without ports, raw sockets, and packets with options.
+// Protocols without ports, raw sockets, and packets with options or a borrowed source.
 VERIFIED_ONCE int judge_other(struct __sk_buff *skb, struct socket_state *state, const struct packet *packet)
 {
 	if (!state || !packet)
@@ -109,7 +109,8 @@ VERIFIED_ONCE int judge_other(struct __sk_buff *skb, struct socket_state *state,
 	};
 
 	decide(&q);
-	if (has_options(skb) && q.reason != REASON_FLOOR)
+	if ((has_options(skb) || is_borrowed(skb, state->netns, &packet->from.addr)) &&
+	    q.reason != REASON_FLOOR)
 		answer(&q, VERDICT_DENY, REASON_PROTOCOL);
 	report(&q, state, icmp ? PROTO_ICMP : PROTO_OTHER);
 	return passes(&q) ? PASS : REFUSE;
@@ -122,7 +123,8 @@ static __always_inline int judge_datagram(struct __sk_buff *skb, struct socket_s
 
 	if (!state || !read_packet(skb, &packet))
 		return REFUSE;
-	if (packet.protocol != IPPROTO_UDP || socket_type == SOCK_RAW || has_options(skb))
+	if (packet.protocol != IPPROTO_UDP || socket_type == SOCK_RAW || has_options(skb) ||
+	    is_borrowed(skb, state->netns, &packet.from.addr))
 		return judge_other(skb, state, &packet);
 	return remembers(state, &packet.to) && is_current(state) ? PASS : judge_udp(skb, state, &packet);
 }

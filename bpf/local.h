@@ -21,6 +21,17 @@ VERIFIED_ONCE int is_local_address(__u64 netns, const struct address *addr)
 	return is_loopback(addr) || bpf_map_lookup_elem(&local_addresses, &key);
 }
 
+// With IPV6_FREEBIND any user can send from a stranger's address. Whatever answers, be it only this
+// machine's "port unreachable", would then carry the agent's data to that stranger.
+// A new namespace's addresses are unknown until the daemon serves it, and only address rules can be
+// used before that, so there this applies to loopback alone.
+VERIFIED_ONCE int is_borrowed(struct __sk_buff *skb, __u64 netns, const struct address *source)
+{
+	if (!source || is_ipv4(source) || is_local_address(netns, source))
+		return false;
+	return is_on_loopback(skb) || bpf_map_lookup_elem(&daemon_ports, &netns);
+}
+
 // Whether a peer's packet is from a program on this machine. A container sees those come from
 // one of the host's addresses.
 VERIFIED_ONCE int is_from_this_machine(struct __sk_buff *skb, const struct socket_state *state,

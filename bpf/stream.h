@@ -152,6 +152,8 @@ VERIFIED_ONCE int check_syn(struct __sk_buff *skb, struct socket_state *state, c
 {
 	if (!state || !packet || !ends)
 		return REFUSE;
+	if (is_borrowed(skb, state->netns, &ends->local.addr))
+		return cut(skb, state, ends, REASON_PROTOCOL);
 	int recipient = find_recipient(skb, packet);
 
 	if (state->role == ROLE_REDIRECTED) {

@@ -181,7 +181,7 @@ func udpFrame(to netip.Addr) []byte {
 		frame := append([]byte{12: 0x08, 14: 0x45, 23: udp, 29: 0}, to.AsSlice()...)
 		return append(frame, datagram...)
 	}
-	frame := append([]byte{12: 0x86, 13: 0xdd, 14: 0x60, 20: udp, 37: 0}, to.AsSlice()...)
+	frame := append([]byte{12: 0x86, 13: 0xdd, 14: 0x60, 20: udp, 37: 1}, to.AsSlice()...)
 	return append(frame, datagram...)
 }
 
