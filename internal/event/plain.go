@@ -87,6 +87,8 @@ func Note(e Event) string {
 		return strings.TrimSuffix(e.Rule+" from "+e.Source, " from ")
 	case e.Verdict == policy.Allow || e.Reason == policy.ReasonFloor || e.Reason == policy.ReasonInbound:
 		return ""
+	case e.Reason == policy.ReasonUnixSocket:
+		return "that opens a way out: the service acts for the agent outside the guard"
 	case e.Reason == policy.ReasonName && e.Host == "":
 		return "no name could be read; a tcp:// rule skips the name check"
 	case e.IsQUIC() && e.Reason == policy.ReasonProtocol:

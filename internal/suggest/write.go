@@ -62,7 +62,12 @@ func (p *plan) addTo(doc *policytext.Document) {
 		slices.SortFunc(rules, func(a, b policy.Rule) int { return cmp.Compare(a.String(), b.String()) })
 		for _, rule := range rules {
 			use := p.uses[list][rule.String()]
-			doc.Add(list, rule, use.String()+caution(rule))
+			if rule.Kind == policy.SocketRule {
+				// Agents probe such sockets unasked, and an exemption would undo the whole guard.
+				doc.Footer = append(doc.Footer, fmt.Sprintf("Left out: %s, %s: that service acts for the agent outside the guard", rule, use))
+			} else {
+				doc.Add(list, rule, use.String()+caution(rule))
+			}
 		}
 	}
 	for _, port := range slices.Sorted(maps.Keys(p.listen)) {
@@ -86,10 +91,7 @@ func whyLeftOut(n *need) string {
 }
 
 func caution(rule policy.Rule) string {
-	switch {
-	case rule.Kind == policy.SocketRule:
-		return "; this service acts for the agent outside the guard"
-	case lint.TakesUploads(rule.Pattern.Base):
+	if lint.TakesUploads(rule.Pattern.Base) {
 		return "; takes uploads"
 	}
 	return ""
