@@ -144,6 +144,12 @@ func serveGuard(o daemon.Options, printer *event.Printer, scrapes net.Listener) 
 	case <-printed:
 	case <-time.After(time.Second): // nobody reads the output
 	}
+	if d.Upgrading() {
+		if scrapes != nil {
+			scrapes.Close()
+		}
+		return makeWay(d, signals, o.Log)
+	}
 	if detached {
 		o.Log.Info().Msgf("%s is being detached", o.Group.Name)
 	} else {
@@ -187,7 +193,7 @@ func announce(d *daemon.Daemon, o daemon.Options) {
 	debug.FreeOSMemory()
 }
 
-// awaitEnd reloads on SIGHUP, and reports whether it was `egressd detach` that ended the wait.
+// awaitEnd reloads on SIGHUP, and reports whether it was a command, not a signal, that ended the wait.
 func awaitEnd(d *daemon.Daemon, signals <-chan os.Signal, log zerolog.Logger) (detached bool) {
 	for {
 		select {

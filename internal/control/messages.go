@@ -9,6 +9,9 @@ import (
 
 	"github.com/egressd/egressd/internal/ask"
 	"github.com/egressd/egressd/internal/explain"
+	"github.com/egressd/egressd/internal/relay"
+	"github.com/egressd/egressd/loader"
+	"github.com/egressd/egressd/policy"
 )
 
 // Op is what a request asks for.
@@ -33,6 +36,9 @@ const (
 	OpApprove  Op = "approve"
 	OpRefuse   Op = "refuse"
 	OpStop     Op = "stop"
+	OpUpgrade  Op = "upgrade"
+	// OpRelayed comes from a daemon that has been upgraded, so releases must keep its form.
+	OpRelayed Op = "relayed"
 )
 
 func (op Op) onlyReads() bool {
@@ -53,7 +59,25 @@ type Request struct {
 	Rule     string        `json:",omitempty"` // OpAllowFor, OpApprove, OpRefuse; OpReload: drop it from the flags and the temporary rules
 	For      time.Duration `json:",omitempty"` // OpAllowFor; OpPause, where 0 resumes
 	DropMode bool          `json:",omitempty"` // OpReload: the file's mode replaces the flag's
+	Relayed  *Relayed      `json:",omitempty"` // OpRelayed
 }
+
+// Relayed is a question about a connection that an earlier daemon still carries.
+type Relayed struct {
+	Question RelayQuestion
+	Client   loader.Client
+	Request  relay.Request
+}
+
+// RelayQuestion names one of the functions of a relay.Origin.
+type RelayQuestion string
+
+// The questions.
+const (
+	RelayJudge    RelayQuestion = "judge"
+	RelayMismatch RelayQuestion = "mismatch"
+	RelayStands   RelayQuestion = "stands"
+)
 
 // Reply has the fields that its request's Op gives.
 type Reply struct {
@@ -63,6 +87,8 @@ type Reply struct {
 	Status       *Status               `json:",omitempty"`
 	Explanations []explain.Explanation `json:",omitempty"`
 	Questions    []ask.Question        `json:",omitempty"`
+	Decision     policy.Decision       `json:",omitzero"`  // OpRelayed
+	Started      time.Time             `json:",omitzero"`  // OpFile: when the daemon started
 	Lines        []string              `json:",omitempty"` // what changed; OpExits: paths; OpSuggest: the policy
 	Warnings     []string              `json:",omitempty"`
 	Time         time.Time             `json:",omitzero"` // OpTail: when the subscription began

@@ -64,6 +64,7 @@ type Daemon struct {
 	watchers watchers
 
 	lastWarning atomic.Pointer[string]
+	upgrading   atomic.Bool // the relay's connections outlive Close, and answer to the next daemon
 
 	// live is the policy in force. Lookups and the relay read it without a lock.
 	live  atomic.Pointer[policy.Policy]
@@ -82,7 +83,7 @@ type Daemon struct {
 }
 
 // Start guards a cgroup, or adopts its guard with no gap, and serves it until Close.
-// If it fails, a guard that was there stays in force, and no other is left behind.
+// If it fails, a guard that was there stays in force, and no half-made one is left behind.
 func Start(o Options) (_ *Daemon, err error) {
 	d := &Daemon{
 		entry: registry.Entry{Name: o.Group.Name}, log: o.Log, hub: o.Hub, readOnce: o.ReadOnce, started: time.Now(),
@@ -98,11 +99,12 @@ func Start(o Options) (_ *Daemon, err error) {
 	}
 	for _, step := range []func() error{d.restore, d.record, d.enforce, d.serve} {
 		if err := step(); err != nil {
+			_, missing := d.kernel.Hooks(o.Group.ID)
 			d.Close()
-			if !d.Adopted {
-				err = errors.Join(err, discard(d.entry))
+			if !d.Adopted && (len(missing) > 0 || d.entry.IsRun()) {
+				return nil, errors.Join(err, discard(d.entry))
 			}
-			return nil, err
+			return nil, fmt.Errorf("%w; the guard on %s stays", err, o.Group.Name)
 		}
 	}
 	return d, nil
@@ -192,7 +194,11 @@ func (d *Daemon) serve() error {
 	}
 	d.later(server.Close)
 	d.later(d.hub.Close)
-	d.later(d.relay.Close)
+	d.later(func() {
+		if !d.upgrading.Load() {
+			d.relay.Close()
+		}
+	})
 	d.background(func() { d.warn(reports.Drain()) }, func() { d.readReports(reports) })
 	d.background(d.stop, d.upkeep)
 	if !d.entry.IsRun() {
@@ -201,7 +207,7 @@ func (d *Daemon) serve() error {
 	return nil
 }
 
-// Stopping is closed when `egressd detach` asks the daemon to end.
+// Stopping is closed when `egressd detach` or `egressd upgrade` asks the daemon to end.
 func (d *Daemon) Stopping() <-chan struct{} { return d.stopping.Done() }
 
 // Close ends the daemon. The guard stays in force.

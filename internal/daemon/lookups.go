@@ -5,6 +5,7 @@ package daemon
 import (
 	"errors"
 	"net/netip"
+	"os"
 	"strings"
 	"time"
 
@@ -43,7 +44,7 @@ func (o *outpost) Judge(q dns.Query) dns.Ruling {
 		return dns.Ruling{Action: dns.Resolve}
 	case decision.Verdict == policy.Allow && !isApproval(decision):
 		return dns.Ruling{Action: dns.Resolve}
-	case decision.Step == policy.StepOtherwise && d.isResolverNoise(p, q):
+	case decision.Step == policy.StepOtherwise && o.isResolverNoise(p, q):
 		return dns.Ruling{}
 	case decision.Verdict == policy.Ask && q.Bare != "" && ask.LooksSuffixed(q.Bare):
 		decision.Verdict = policy.Deny
@@ -57,14 +58,18 @@ func (o *outpost) Judge(q dns.Query) dns.Ruling {
 	return dns.Ruling{}
 }
 
-// isResolverNoise reports whether an unlisted name is one that the resolver made up by itself:
-// a search suffix on a name that is settled, or the reverse lookup of an address.
-func (d *Daemon) isResolverNoise(p *policy.Policy, q dns.Query) bool {
-	if q.Bare != "" && (p.Decide(lookupOf(q.Bare)).Reason == policy.ReasonAllow || d.board.Knows(q.Bare) && strings.Contains(q.Bare, ".")) {
+// isResolverNoise reports whether an unlisted name is one that libraries look up by themselves: a
+// search suffix on a name that is settled, this machine's own name, or an address in reverse.
+func (o *outpost) isResolverNoise(p *policy.Policy, q dns.Query) bool {
+	if q.Bare != "" && (p.Decide(lookupOf(q.Bare)).Reason == policy.ReasonAllow || o.isSibling(q.Bare) ||
+		o.daemon.board.Knows(q.Bare) && strings.Contains(q.Bare, ".")) {
 		return true
 	}
-	return isReverseName(q.Name)
+	self, _ := os.Hostname()
+	return strings.EqualFold(q.Name, self) || q.Bare != "" && strings.EqualFold(q.Bare, self) || isReverseName(q.Name)
 }
+
+func (o *outpost) isSibling(name string) bool { return o.siblings != nil && len(o.siblings(name)) > 0 }
 
 // isReverseName is false for other text under those zones, which is worth a report.
 func isReverseName(name string) bool {
@@ -105,8 +110,10 @@ func (o *outpost) Grant(q dns.Query, addrs []netip.Addr, ttl time.Duration) ([]n
 	p := d.Policy()
 	decision := p.Decide(lookupOf(q.Name))
 	// A sibling's name tells nothing and opens nothing: its address is judged when it is used.
-	isSibling := asked && decision.Step >= policy.StepAllow && o.siblings != nil && len(o.siblings(q.Name)) > 0
-	if !isSibling && !(asked && decision.Verdict.Passes()) && !(decision.Verdict == policy.Allow && p.NameSpans(q.Name) != nil) {
+	isSibling := asked && decision.Step >= policy.StepAllow && o.isSibling(q.Name)
+	// A name that nobody asked for is worth a grant only if a rule speaks of it.
+	wanted := decision.Verdict.Passes() && (asked || p.NameSpans(q.Name) != nil)
+	if !wanted && !isSibling {
 		return nil, nil
 	}
 	kept := addrs[:0]

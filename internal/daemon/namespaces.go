@@ -92,6 +92,8 @@ func (d *Daemon) visit(pid int, least netns.Reach) bool {
 	if s.byInode[inode] != nil || s.byInode == nil || len(s.byInode) >= maxOutposts {
 		return s.byInode[inode] != nil
 	}
+	// In this order, a process that ends meanwhile fails Of, and is not taken for no container's.
+	siblings := container.Siblings(pid)
 	ns, err := netns.Of(pid)
 	if err != nil {
 		return false
@@ -100,7 +102,7 @@ func (d *Daemon) visit(pid int, least netns.Reach) bool {
 		ns.Close()
 		return false
 	}
-	o := d.newOutpost(ns, container.Siblings(pid))
+	o := d.newOutpost(ns, siblings)
 	if err := o.start(s.earlier[ns.Cookie]); err != nil {
 		d.warn(fmt.Errorf("lookups will fail in the network namespace of process %d: %w", pid, err))
 		o.close()

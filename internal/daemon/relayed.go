@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/egressd/egressd/internal/ask"
+	"github.com/egressd/egressd/internal/control"
 	"github.com/egressd/egressd/internal/relay"
 	"github.com/egressd/egressd/loader"
 	"github.com/egressd/egressd/policy"
@@ -22,7 +23,36 @@ type relayed struct {
 
 func (o *outpost) origin(client loader.Client) relay.Origin {
 	r := relayed{o, client, new(sync.Once)}
-	return relay.Origin{Dest: client.Original, Proxy: client.Proxy, Dial: r.dial, Judge: r.judge, Mismatch: r.mismatch, Stands: r.stands}
+	put := func(ctx context.Context, question control.RelayQuestion, request relay.Request) policy.Decision {
+		if o.daemon.upgrading.Load() {
+			return o.daemon.askSuccessor(ctx, control.Relayed{Question: question, Client: client, Request: request})
+		}
+		return r.answer(ctx, question, request)
+	}
+	return relay.Origin{
+		Dest: client.Original, Proxy: client.Proxy, Dial: r.dial,
+		Judge: func(ctx context.Context, request relay.Request) policy.Decision {
+			return put(ctx, control.RelayJudge, request)
+		},
+		Mismatch: func(request relay.Request) bool {
+			return put(context.Background(), control.RelayMismatch, request).Verdict.Passes()
+		},
+		Stands: func(request relay.Request) bool {
+			return put(context.Background(), control.RelayStands, request).Verdict.Passes()
+		},
+	}
+}
+
+func (r relayed) answer(ctx context.Context, question control.RelayQuestion, request relay.Request) policy.Decision {
+	switch question {
+	case control.RelayJudge:
+		return r.judge(ctx, request)
+	case control.RelayMismatch:
+		return r.mismatch(request)
+	case control.RelayStands:
+		return r.stands(request)
+	}
+	return policy.Decision{}
 }
 
 // dial connects from the client's own namespace, so the relay reaches nothing that it could not.
@@ -87,7 +117,7 @@ func (r relayed) judge(ctx context.Context, request relay.Request) policy.Decisi
 	}
 }
 
-func (r relayed) mismatch(request relay.Request) bool {
+func (r relayed) mismatch(request relay.Request) policy.Decision {
 	decision := r.daemon.Policy().NameMismatch()
 	if r.client.Proxy && request.Port == r.client.Original.Port() {
 		decision.Verdict = policy.Deny // what cannot be read could ask the proxy for the floor
@@ -95,10 +125,10 @@ func (r relayed) mismatch(request relay.Request) bool {
 	if decision.Verdict != policy.Allow {
 		r.daemon.publish(r.target(request), decision, r.client.Process)
 	}
-	return decision.Verdict.Passes()
+	return decision
 }
 
-func (r relayed) stands(request relay.Request) bool {
+func (r relayed) stands(request relay.Request) policy.Decision {
 	p, target := r.daemon.Policy(), r.target(request)
 	decision := r.decide(p, target)
 	if decision.Verdict.Passes() && !r.destinationStands(p) {
@@ -108,7 +138,7 @@ func (r relayed) stands(request relay.Request) bool {
 		decision.Verdict = policy.Deny // a cut asks nobody
 		r.cut.Do(func() { r.daemon.publish(target, decision, r.client.Process) })
 	}
-	return decision.Verdict.Passes()
+	return decision
 }
 
 // destinationStands reports whether the address that the relay dialled is still open by some rule.

@@ -28,6 +28,7 @@ func (d *Daemon) Handle(request control.Request) (reply control.Reply, err error
 	switch request.Op {
 	case control.OpFile:
 		reply.File = &control.PolicyFile{Path: d.currentIntent().loaded.File, ReadOnce: d.readOnce}
+		reply.Started = d.started
 	case control.OpStatus:
 		reply.Status, err = d.status()
 	case control.OpExplain:
@@ -51,6 +52,10 @@ func (d *Daemon) Handle(request control.Request) (reply control.Reply, err error
 		reply.Lines, err = d.answer(request.Rule, ask.Refused)
 	case control.OpStop:
 		d.stop()
+	case control.OpUpgrade:
+		err = d.beginUpgrade()
+	case control.OpRelayed:
+		reply.Decision = d.answerPredecessor(*request.Relayed)
 	default:
 		err = fmt.Errorf("the daemon does not know the request %q: restart it, as it is older than this command", request.Op)
 	}
