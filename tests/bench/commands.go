@@ -149,7 +149,7 @@ func measureTail(b *bed) result {
 		_, err := events.next(10 * time.Millisecond)
 		return err == nil
 	})
-	r := b.race(milliseconds, 200, contender{name: egressd, measure: func() float64 {
+	r := b.race(milliseconds, 200, contender{egressd, guarded, func() float64 {
 		time.Sleep(5 * time.Millisecond) // All concerned are asleep again.
 		start := deny()
 		b.await(events, lab.At(unlisted, port))
