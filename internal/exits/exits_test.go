@@ -65,6 +65,8 @@ func TestWellKnownSockets(t *testing.T) {
 		{Path: "/run/docker.sock", Service: "Docker", Present: true},
 		{Path: "/var/run/docker.sock", Service: "Docker", Present: true},
 		{Path: "/var/run/nscd/socket", Service: "nscd", Quiet: true},
+		{Path: "/run/avahi-daemon/socket", Service: "Avahi", Quiet: true},
+		{Path: "/run/snapd.socket", Service: "snapd"},
 		{Path: "/run/user/4321/bus", Service: "user bus"},
 		{Path: "/run/user/0/systemd/private", Service: "systemd --user"},
 	} {
@@ -77,7 +79,9 @@ func TestWellKnownSockets(t *testing.T) {
 func TestLiveSocketsComeAndGo(t *testing.T) {
 	var f Finder
 	dir := t.TempDir()
-	check(t, os.MkdirAll("/run/cc-daemon-7", 0o700))
+	for _, folder := range []string{"cc-daemon-7", "lxd", "incus", "libvirt"} {
+		check(t, os.MkdirAll("/run/"+folder, 0o700))
+	}
 	for _, c := range []struct{ comm, bound, path, service string }{
 		{"tmux: server", dir + "/default", dir + "/default", "tmux"},
 		{"tmux: server", "relative", dir + "/relative", "tmux"},
@@ -88,6 +92,10 @@ func TestLiveSocketsComeAndGo(t *testing.T) {
 		{"2.1.358", "/run/cc-daemon-7/control.sock", "/run/cc-daemon-7/control.sock", "Claude Code"},
 		{"systemd", "/run/S.dirmngr", "/run/S.dirmngr", "dirmngr"},
 		{"systemd", "/run/S.gpg-agent", "/run/S.gpg-agent", ""},
+		{"systemd", "/run/lxd/unix.socket", "/run/lxd/unix.socket", "LXD"},
+		{"systemd", "/run/incus/unix.socket.user", "/run/incus/unix.socket.user", "Incus"},
+		{"systemd", "/run/libvirt/virtqemud-sock", "/run/libvirt/virtqemud-sock", "libvirt"},
+		{"systemd", "/run/libvirt/libvirt-sock-ro", "/run/libvirt/libvirt-sock-ro", ""},
 		{"postgres", "database", dir + "/database", ""},
 	} {
 		t.Run(c.comm, func(t *testing.T) {

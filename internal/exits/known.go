@@ -15,12 +15,16 @@ var systemSockets = []Socket{
 	{Service: "containerd", Path: "/run/docker/containerd/containerd.sock"},
 	{Service: "containerd", Path: "/run/k3s/containerd/containerd.sock"},
 	{Service: "Podman", Path: "/run/podman/podman.sock"},
+	{Service: "CRI-O", Path: "/run/crio/crio.sock"},
+	{Service: "BuildKit", Path: "/run/buildkit/buildkitd.sock"},
+	{Service: "snapd", Path: "/run/snapd.socket"},
 	{Service: "systemd", Path: "/run/systemd/private"},
 	{Service: "systemd", Path: "/run/systemd/io.systemd.Manager"},
 	{Service: "system bus", Path: "/run/dbus/system_bus_socket"},
 	{Service: "systemd-resolved", Path: "/run/systemd/resolve/io.systemd.Resolve", Quiet: true},
 	{Service: "systemd-resolved", Path: "/run/systemd/resolve/io.systemd.Resolve.Monitor"},
 	{Service: "nscd", Path: "/run/nscd/socket", Quiet: true},
+	{Service: "Avahi", Path: "/run/avahi-daemon/socket", Quiet: true},
 }
 
 // userSockets lie below each user's runtime directory.

@@ -35,11 +35,14 @@ var services = map[string]string{
 
 // namedServices tells a service by its socket's name, where the holder's comm
 // says nothing: Claude Code's may be a version number, and systemd listens for
-// dirmngr, which fetches keys for gpg.
+// the services that it starts on demand. dirmngr fetches keys for gpg.
 var namedServices = map[string]*regexp.Regexp{
 	"Claude Code": regexp.MustCompile(`/cc-(daemon|socks)(-\d+)?/`),
 	"Codex":       regexp.MustCompile(`/codex-daemon-\d+/`),
 	"dirmngr":     regexp.MustCompile(`/S\.dirmngr$`),
+	"LXD":         regexp.MustCompile(`/lxd(-user)?/unix\.socket$`),
+	"Incus":       regexp.MustCompile(`/incus/unix\.socket(\.user)?$`),
+	"libvirt":     regexp.MustCompile(`/libvirt/(libvirt|virt[a-z]+d)-sock$`),
 }
 
 func serviceNamed(name string) string {

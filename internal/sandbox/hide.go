@@ -35,6 +35,9 @@ type hider struct {
 	// found it: only the names in tmuxKnown are shown there.
 	tmuxDir   string
 	tmuxKnown []string
+	// Nothing of the machine's is shown in codexDir, so Codex starts a server of
+	// its own. Its sandbox refuses to start if a cover or a bind lies there.
+	codexDir string
 }
 
 func newHider(paths []string, who account) (*hider, error) {
@@ -151,6 +154,9 @@ func (h *hider) mountMirror(dir string) error {
 
 // hides reports whether a mirror leaves that file out.
 func (h *hider) hides(path string, id identity) bool {
+	if filepath.Dir(path) == h.codexDir {
+		return true
+	}
 	if id.kind != unix.S_IFSOCK {
 		return false
 	}

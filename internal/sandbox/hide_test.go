@@ -199,3 +199,34 @@ func TestFollow(t *testing.T) {
 		}
 	}
 }
+
+func TestCodexGetsADirectoryOfItsOwn(t *testing.T) {
+	freshTmp(t)
+	const dir = "/tmp/codex-daemon-65534"
+	s := startShell(t)
+	listen(t, dir+"/server")
+	check(os.WriteFile(dir+"/server.lock", nil, 0o666))
+	for _, s := range []*shell{s, startShell(t, "-hide", dir+"/server")} {
+		s.expect("cd "+dir+"; dial server; touch own; ls; grep -c "+dir+"/ /proc/self/mountinfo", "refused own 0")
+	}
+	if _, err := os.Stat(dir + "/own"); err == nil {
+		t.Error("the command's file shows outside")
+	}
+}
+
+func TestEditorsLockFilesCannotBeDeleted(t *testing.T) {
+	freshTmp(t)
+	const locks = "/tmp/home/dotfiles/ide"
+	check(os.MkdirAll(locks, 0o755))
+	check(os.Chown(locks, 4711, 4711))
+	check(os.Symlink("dotfiles", "/tmp/home/.claude"))
+	check(os.WriteFile(locks+"/1.lock", []byte("one"), 0o644))
+	check(os.WriteFile("/tmp/passwd", []byte("dev:x:4711:4711::/tmp/home:/bin/sh\n"), 0o644))
+	check(unix.Mount("/tmp/passwd", "/etc/passwd", "", unix.MS_BIND, ""))
+	t.Cleanup(func() { check(unix.Unmount("/etc/passwd", unix.MNT_DETACH)) })
+
+	s := startShell(t, "-user", "dev")
+	s.expect("rm -f ~/.claude/ide/1.lock 2>/dev/null; cat ~/.claude/ide/*", "one")
+	check(os.Rename(locks+"/1.lock", locks+"/2.lock"))
+	s.await("ls ~/.claude/ide", "2.lock")
+}

@@ -20,9 +20,15 @@ const (
 // outermost that suits down to its own. Below /run that is /run itself, since
 // services remove their directories when they stop.
 func (h *hider) planMirrors(who account) {
-	if dir, ok := makeTmuxDir(who); ok {
+	if dir, ok := makeSocketDir("tmux", who); ok {
 		h.tmuxDir, h.mirrored[dir] = dir, true
 		h.tmuxKnown, _ = filepath.Glob(dir + "/*")
+	}
+	if dir, ok := makeSocketDir("codex-daemon", who); ok {
+		h.codexDir, h.mirrored[dir] = dir, true
+	}
+	if dir, ok := editorLocks(who); ok {
+		h.mirrored[dir] = true
 	}
 	for target := range h.targets {
 		top := runDir
@@ -55,7 +61,11 @@ func suitsMirror(dir string, who account) bool {
 	if dir == "/" || unix.Stat(dir, &st) != nil || who.UID == 0 || st.Uid == who.UID || st.Mode&0o022 != 0 {
 		return false
 	}
-	file, err := os.Open(dir)
+	return isSmallDir(dir)
+}
+
+func isSmallDir(dir string) bool {
+	file, err := os.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
 	if err != nil {
 		return false
 	}
@@ -64,17 +74,27 @@ func suitsMirror(dir string, who account) bool {
 	return len(names) <= maxMirrored
 }
 
-// makeTmuxDir returns the directory for the user's tmux sockets, made as tmux
-// would make it.
-func makeTmuxDir(who account) (string, bool) {
+// makeSocketDir returns the directory /tmp/PROGRAM-UID, made as tmux and Codex
+// would make it for their sockets.
+func makeSocketDir(program string, who account) (string, bool) {
 	tmp, err := filepath.EvalSymlinks("/tmp")
 	if err != nil {
 		return "", false
 	}
-	dir := fmt.Sprintf("%s/tmux-%d", tmp, who.UID)
+	dir := fmt.Sprintf("%s/%s-%d", tmp, program, who.UID)
 	if os.Mkdir(dir, 0o700) == nil {
 		_ = os.Lchown(dir, int(who.UID), int(who.GID))
 	}
 	id, _ := identify(unix.AT_FDCWD, dir)
 	return dir, id.kind == unix.S_IFDIR
+}
+
+// editorLocks returns the directory in which editors announce themselves to
+// Claude Code. It deletes each file there whose process it cannot see, which in
+// a PID namespace is every one, and so cuts the editors off from all sessions.
+// What a mirror shows cannot be deleted.
+func editorLocks(who account) (string, bool) {
+	dir, err := filepath.EvalSymlinks(filepath.Join(who.Home, ".claude/ide"))
+	var st unix.Stat_t
+	return dir, err == nil && filepath.Base(dir) == "ide" && unix.Stat(dir, &st) == nil && st.Uid == who.UID && isSmallDir(dir)
 }

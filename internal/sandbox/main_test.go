@@ -49,7 +49,7 @@ func (m furnished) Run() int {
 	return m.M.Run()
 }
 
-// freshTmp keeps a test, and the tmux directory that Run makes, off the machine's /tmp.
+// freshTmp keeps a test, and the directories that Run makes, off the machine's /tmp.
 func freshTmp(t testing.TB) {
 	check(unix.Mount("tmpfs", "/tmp", "tmpfs", 0, ""))
 	t.Cleanup(func() { check(unix.Unmount("/tmp", unix.MNT_DETACH)) })
