@@ -60,11 +60,21 @@ func Adopt(kernel *loader.Guard, p *policy.Policy) (*Table, error) {
 	}
 	for _, g := range found { // named ones come first
 		if g.Name != "" {
-			err = t.put(Key{g.Name, g.Addr}, g.Until, p.NameSpans(g.Name))
+			_, err = t.putNamed(Key{g.Name, g.Addr}, g.Until, p.NameSpans(g.Name))
 		} else if t.addresses[g.Addr] == nil {
 			err = kernel.DeleteGrant("", g.Addr)
 		}
 		if err != nil {
+			return nil, err
+		}
+	}
+	// Only now that all its names are known, or an address would be shut to the rest for a while.
+	for key, g := range t.grants {
+		shared := &t.addresses[key.Addr].shared
+		shared.until = max(shared.until, g.until)
+	}
+	for addr, at := range t.addresses {
+		if err := t.share(addr, at, at.shared.until+slack); err != nil {
 			return nil, err
 		}
 	}
@@ -105,20 +115,29 @@ func (t *Table) Rewrite(p *policy.Policy) error {
 }
 
 func (t *Table) put(key Key, until time.Duration, spans policy.Spans) error {
+	changed, err := t.putNamed(key, until, spans)
+	if at := t.addresses[key.Addr]; err == nil && (changed || until > at.shared.until) {
+		return t.share(key.Addr, at, until+slack)
+	}
+	return err
+}
+
+// putNamed leaves the address's shared grant alone, and reports whether its ports have to change.
+func (t *Table) putNamed(key Key, until time.Duration, spans policy.Spans) (changed bool, err error) {
 	set, err := t.kernel.Acquire(spans)
 	if err != nil {
-		return err
+		return false, err
 	}
 	if err := t.kernel.PutGrant(loader.Grant{Name: key.Name, Addr: key.Addr, Set: set, Until: until}); err != nil {
 		t.kernel.Release(set)
-		return fmt.Errorf("write a grant: %w", err)
+		return false, fmt.Errorf("write a grant: %w", err)
 	}
 	at := t.addresses[key.Addr]
 	if at == nil {
 		at = &address{uses: map[loader.Set]*use{}, latest: key.Name}
 		t.addresses[key.Addr] = at
 	}
-	changed := at.uses[set] == nil
+	changed = at.uses[set] == nil
 	if changed {
 		at.uses[set] = &use{spans: spans}
 	}
@@ -127,10 +146,7 @@ func (t *Table) put(key Key, until time.Duration, spans policy.Spans) error {
 		changed = t.leave(at, old.set) || changed
 	}
 	t.grants[key] = grant{set, until}
-	if !changed && until <= at.shared.until {
-		return nil
-	}
-	return t.share(key.Addr, at, until+slack)
+	return changed, nil
 }
 
 // leave takes one name's set from an address, and reports whether it was the last with that set.
