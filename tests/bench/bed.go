@@ -97,13 +97,26 @@ func (b *bed) must(err error) {
 type setting struct{ apply func(*bed) (undo func()) }
 
 // guarded is such a state, since the first guard on a machine switches the kernel's hooks on for all.
-var guarded = &setting{func(b *bed) func() {
-	guard := b.agent.Attach(policyOf(siteRules))
-	return func() {
-		guard.Control("detach").OK()
-		guard.Daemon.Wait()
-	}
-}}
+var guarded = guardedBy(lab.Binary())
+
+func guardedBy(binary string) *setting {
+	return &setting{func(b *bed) func() {
+		daemon := b.attach(binary, b.Write("agent.toml", policyOf(siteRules)))
+		return func() {
+			b.Outside.Run(binary, "detach", "--cgroup", b.agent.Name).OK()
+			daemon.Wait()
+		}
+	}}
+}
+
+// attach guards the agent's cgroup, and returns the moment that the daemon is ready.
+func (b *bed) attach(binary, policyFile string) *lab.Process {
+	cmd := b.Outside.Command(binary, "attach", "--cgroup", b.agent.Name, "--policy", policyFile)
+	said := b.pipe(&cmd.Stderr)
+	daemon := b.Start(cmd)
+	b.await(said, "guarding")
+	return daemon
+}
 
 // enter puts the host in a setting, or in none.
 func (b *bed) enter(s *setting) {
@@ -129,5 +142,5 @@ var siteRules = []string{
 }
 
 func policyOf(rules []string) string {
-	return "allow = [\n  \"" + strings.Join(rules, "\",\n  \"") + "\",\n]"
+	return "allow = [\n  \"" + strings.Join(rules, "\",\n  \"") + "\",\n]\n"
 }

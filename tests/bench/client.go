@@ -8,6 +8,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/egressd/egressd/tests/bench/traffic"
@@ -67,4 +68,14 @@ func (l *lines) next(limit time.Duration) (string, error) {
 		return "", err
 	}
 	return l.reader.ReadString('\n')
+}
+
+func (b *bed) await(stream *lines, text string) {
+	var all strings.Builder
+	for line := ""; !strings.Contains(line, text); all.WriteString(line) {
+		var err error
+		if line, err = stream.next(lab.Patience); err != nil {
+			b.Fatalf("waiting for %q: %v, after\n%s", text, err, &all)
+		}
+	}
 }

@@ -97,13 +97,11 @@ func measureCommands(b *bed) result {
 
 func (b *bed) timeCommands(l list, into *grid) {
 	rules := l.rules()
-	file := b.Write("commands.toml", policyOf(rules)+"\n")
+	file := b.Write("commands.toml", policyOf(rules))
 	files := strings.NewReplacer("FILE", file, "PLAIN", b.Write("commands.txt", strings.Join(rules[len(siteRules):], "\n")+"\n"))
 
-	attach := b.Outside.Command(lab.Binary(), "attach", "--cgroup", b.agent.Name, "--policy", file)
-	said, start := b.pipe(&attach.Stderr), time.Now()
-	daemon := b.Start(attach)
-	b.await(said, "guarding")
+	start := time.Now()
+	daemon := b.attach(lab.Binary(), file)
 	into.add("attach", l.String(), millisecondsSince(start))
 
 	for _, line := range commandLines {
@@ -114,16 +112,6 @@ func (b *bed) timeCommands(l list, into *grid) {
 		into.add(label(line), l.String(), b.timeOf(highestStatus, append([]string{lab.Binary()}, strings.Fields(files.Replace(line))...)...))
 	}
 	daemon.Wait()
-}
-
-func (b *bed) await(stream *lines, text string) {
-	var all strings.Builder
-	for line := ""; !strings.Contains(line, text); all.WriteString(line) {
-		var err error
-		if line, err = stream.next(lab.Patience); err != nil {
-			b.Fatalf("waiting for %q: %v, after\n%s", text, err, &all)
-		}
-	}
 }
 
 // unlisted is an address of the world that no list here allows.

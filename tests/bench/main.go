@@ -19,6 +19,7 @@ var (
 	chartPath = flag.String("chart", "bin/performance.svg", "where to draw the chart")
 	effort    = flag.Float64("effort", 1, "multiplies the number of rounds")
 	only      = flag.String("only", "", "the contenders to keep, with commas between them")
+	against   = flag.String("against", "", "other builds of egressd to race as guards, with commas between them")
 )
 
 // row is a part of the benchmark that can be run alone, in a lab of its own.
@@ -72,6 +73,7 @@ func run(t lab.T, chosen []row) {
 	for _, r := range chosen {
 		b := newBed(t)
 		measured := r.measure(b)
+		b.enter(nil)
 		b.close()
 		measured.row = r
 		measured.print(os.Stdout)

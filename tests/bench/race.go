@@ -22,9 +22,7 @@ type contender struct {
 // race measures each contender once a round. Every other round runs backwards, so that a drift in
 // the machine's speed favours none. The first round only starts and warms them.
 func (b *bed) race(unit string, usualRounds int, contenders ...contender) result {
-	if *only != "" {
-		contenders = slices.DeleteFunc(contenders, func(c contender) bool { return !slices.Contains(strings.Split(*only, ","), c.name) })
-	}
+	contenders = withOtherBuilds(onlyWanted(contenders))
 	r := result{unit: unit, series: make([]series, len(contenders))}
 	for round := range 1 + rounds(usualRounds) {
 		for i := range contenders {
@@ -37,7 +35,30 @@ func (b *bed) race(unit string, usualRounds int, contenders ...contender) result
 			}
 		}
 	}
+	for _, binary := range listIn(*against) {
+		r.aim(r.ratio(egressd, binary), unchanged)
+	}
 	return r
+}
+
+func listIn(flagValue string) []string {
+	return strings.FieldsFunc(flagValue, func(r rune) bool { return r == ',' })
+}
+
+func onlyWanted(contenders []contender) []contender {
+	return slices.DeleteFunc(contenders, func(c contender) bool { return *only != "" && !slices.Contains(listIn(*only), c.name) })
+}
+
+// withOtherBuilds has each do egressd's work next to it, which is the way to judge a change.
+func withOtherBuilds(contenders []contender) []contender {
+	at := slices.IndexFunc(contenders, func(c contender) bool { return c.name == egressd && c.setting == guarded })
+	if at < 0 {
+		return contenders
+	}
+	for _, binary := range listIn(*against) {
+		contenders = slices.Insert(contenders, at+1, contender{binary, guardedBy(binary), contenders[at].measure})
+	}
+	return contenders
 }
 
 // ways returns a contender for each name. Peers are started when they are first measured.
@@ -57,7 +78,7 @@ func (b *bed) ways(job traffic.Job, names ...string) (contenders []contender) {
 }
 
 // squidWithWorkers is Squid with a process for each processor.
-const squidWithWorkers = "Squid, with workers"
+const squidWithWorkers = "Squid with workers"
 
 // route returns who does the job for a contender, and where to.
 func (b *bed) route(name string, job traffic.Job) (*client, traffic.Job) {
