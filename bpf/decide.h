@@ -259,7 +259,8 @@ VERIFIED_ONCE int decide(struct question *q)
 		add_embedded(&facts, q, i ? embedded.words[1] : embedded.words[0], settings->table);
 	if (facts.tier == TIER_FLOOR)
 		return 0;
-	add_address_rules(&facts.access, q, &q->peer.addr, settings->table);
+	if (settings->has_rules)
+		add_address_rules(&facts.access, q, &q->peer.addr, settings->table);
 	if (facts.access.proxy)
 		q->route = ROUTE_PROXY;
 

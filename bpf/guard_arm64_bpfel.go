@@ -200,7 +200,8 @@ type GuardSettings struct {
 	Mode         uint8
 	Lenient      uint8
 	Table        uint8
-	Unused       [5]uint8
+	HasRules     uint8
+	Unused       [4]uint8
 }
 
 type GuardShown uint32
@@ -237,6 +238,8 @@ type GuardSocketState struct {
 		NextSeq      uint32
 		At           uint32
 		End          uint32
+		WindowStart  uint32
+		WindowEnd    uint32
 		RecordLength uint32
 		RecordLeft   uint32
 		Left         uint32

@@ -59,7 +59,7 @@ int ingress(struct __sk_buff *skb)
 {
 	struct bpf_sock *sk = skb->sk;
 
-	if (!sk || !(sk = bpf_sk_fullsock(sk)))
+	if (!sk || (sk->state != BPF_TCP_LISTEN && tcp_offset(skb)) || !(sk = bpf_sk_fullsock(sk)))
 		return PASS;
 	if (sk->type == SOCK_DGRAM)
 		note_datagram(skb, bpf_sk_storage_get(&sockets, sk, NULL, 0));

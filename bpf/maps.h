@@ -36,9 +36,10 @@ struct settings {
 	__u32 pid_namespace; // the daemon's, or 0 for the initial one
 	__u32 tag;           // the priority of this guard's daemon's sockets, which only root can set
 	__u8 mode;
-	__u8 lenient; // strict = false
-	__u8 table;   // which half of address_rules is in force
-	__u8 unused[5];
+	__u8 lenient;   // strict = false
+	__u8 table;     // which half of address_rules is in force
+	__u8 has_rules; // that half is not empty
+	__u8 unused[4];
 };
 MAP(settings, ARRAY, __u32, struct settings, 2, 0);
 
@@ -158,7 +159,8 @@ enum route {
 // The place that the TLS parser has reached. It holds no copy of the hello.
 struct hello {
 	__u32 first_seq, next_seq;
-	__u32 at, end; // what is left of the packet in hand
+	__u32 at, end;                  // what is left of the packet in hand
+	__u32 window_start, window_end; // the part of it that has been copied
 	__u32 record_length, record_left;
 	__u32 left; // of the hello
 	__u32 skip; // bytes before the next field

@@ -25,6 +25,32 @@ static __always_inline bool has_options(struct __sk_buff *skb)
 	return next == IPPROTO_HOPOPTS || next == IPPROTO_ROUTING || next == IPPROTO_DSTOPTS;
 }
 
+// The size of the IP header, if a TCP header follows it directly, and else 0.
+static __always_inline __u32 tcp_offset(struct __sk_buff *skb)
+{
+	__u8 *header = (void *)(long)skb->data;
+
+	if ((void *)header + sizeof(struct iphdr) > (void *)(long)skb->data_end)
+		return 0;
+	if (header[0] == IPV4_PLAIN_HEADER)
+		return ((struct iphdr *)header)->protocol == IPPROTO_TCP ? sizeof(struct iphdr) : 0;
+	return header[0] >> 4 == 6 && ((struct ipv6hdr *)header)->nexthdr == IPPROTO_TCP
+	           ? sizeof(struct ipv6hdr)
+	           : 0;
+}
+
+// Copies the header of a TCP segment that this machine made, and returns its offset, or 0.
+static __always_inline __u32 read_tcp_header(struct __sk_buff *skb, struct tcphdr *copy)
+{
+	__u32 offset = tcp_offset(skb);
+	struct tcphdr *header = (void *)(long)skb->data + offset;
+
+	if (!offset || (void *)(header + 1) > (void *)(long)skb->data_end)
+		return 0;
+	*copy = *header;
+	return offset;
+}
+
 static __always_inline bool is_on_loopback(const struct __sk_buff *skb)
 {
 	return skb->ifindex == LOOPBACK_IFINDEX;

@@ -38,13 +38,20 @@ static __always_inline void count(enum counter which)
 		__sync_fetch_and_add(counter, 1);
 }
 
+// Whether anyone follows allowed connections.
+static __always_inline bool is_watched(void)
+{
+	struct switches *switches = current_switches();
+
+	return switches && switches->report_allowed;
+}
+
 // Sends an event, or counts it as lost. An allowed connection is sent only if someone is looking.
 VERIFIED_ONCE int submit(const struct event *event, const struct name *name)
 {
-	struct switches *switches = current_switches();
 	struct event *slot;
 
-	if (!event || !switches || (event->verdict == VERDICT_ALLOW && !switches->report_allowed))
+	if (!event || (event->verdict == VERDICT_ALLOW && !is_watched()))
 		return 0;
 	if (name && event->name_length) {
 		slot = bpf_ringbuf_reserve(&events, sizeof(*slot) + sizeof(*name), 0);

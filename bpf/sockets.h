@@ -105,7 +105,7 @@ VERIFIED_ONCE int judge_connect(struct bpf_sock_addr *ctx, struct socket_state *
 	}
 	if (q.verdict == VERDICT_ALLOW) {
 		count(COUNTER_ALLOWED);
-		if (q.route == ROUTE_DIRECT) // the relay reports the others
+		if (q.route == ROUTE_DIRECT && is_watched()) // the relay reports the others
 			report(&q, state, PROTO_TCP);
 	}
 	return q.route == ROUTE_DIRECT ? PASS : redirect(ctx, state, to);

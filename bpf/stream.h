@@ -122,11 +122,9 @@ static __always_inline bool is_changeable(struct __sk_buff *skb)
 
 // Feeds the parser what is new in a segment. It returns REFUSE for a segment that comes too early
 // to be read, which TCP will send again.
-VERIFIED_ONCE int follow_opening(struct __sk_buff *skb, struct socket_state *state, const struct tcphdr *tcp,
-                                 __u32 ip_header_size)
+static __always_inline int follow_opening(struct __sk_buff *skb, struct socket_state *state,
+                                          const struct tcphdr *tcp, __u32 ip_header_size)
 {
-	if (!state || !tcp)
-		return REFUSE;
 	struct hello *hello = &state->hello;
 	__u32 start = ip_header_size + 4 * tcp->doff, seq = bpf_ntohl(tcp->seq) + tcp->syn;
 
@@ -147,21 +145,24 @@ VERIFIED_ONCE int follow_opening(struct __sk_buff *skb, struct socket_state *sta
 }
 
 // Checks where a SYN really goes, as connect had to guess the source port and the route.
-VERIFIED_ONCE int check_syn(struct __sk_buff *skb, struct socket_state *state, const struct packet *packet,
-                            const struct ends *ends)
+VERIFIED_ONCE int check_syn(struct __sk_buff *skb, struct socket_state *state, const struct ends *ends)
 {
-	if (!state || !packet || !ends)
+	struct packet packet = {};
+	int recipient = LISTENER_OTHER;
+
+	if (!state || !ends)
 		return REFUSE;
-	if (is_borrowed(skb, state->netns, &ends->local.addr))
+	if (!is_ipv4(&ends->local.addr) && is_borrowed(skb, state->netns, &ends->local.addr))
 		return cut(skb, state, ends, REASON_PROTOCOL);
-	int recipient = find_recipient(skb, packet);
+	if (is_on_loopback(skb) && read_packet(skb, &packet))
+		recipient = find_recipient(skb, &packet);
 
 	if (state->role == ROLE_REDIRECTED) {
 		state->needs_loopback = true;
 		// A connection in TIME_WAIT hides the listener from the lookup.
 		if (recipient != LISTENER_DAEMON && recipient != LISTENER_NONE)
 			return cut(skb, state, ends, REASON_PRIVATE);
-		return introduce(state, &packet->from, PROTO_TCP);
+		return introduce(state, &packet.from, PROTO_TCP);
 	}
 	// Another guard's daemon would look names up under that guard's policy.
 	if (recipient == LISTENER_DAEMON || recipient == LISTENER_OTHER_DAEMON)
@@ -186,24 +187,20 @@ static __always_inline bool is_being_read(const struct socket_state *state)
 // something new.
 VERIFIED_ONCE int inspect_segment(struct __sk_buff *skb, struct socket_state *state, const struct ends *ends)
 {
-	struct packet packet = {};
 	struct tcphdr tcp = {};
+	// It is 0 under IPsec, where the segment cannot be read and so shows no name.
+	__u32 offset = read_tcp_header(skb, &tcp);
 
-	if (!state || !ends || !read_packet(skb, &packet))
-		return REFUSE;
-	// Under IPsec the segment cannot be read, and so shows no name.
-	bool readable = packet.protocol == IPPROTO_TCP;
-
-	if (readable && bpf_skb_load_bytes(skb, packet.header_size, &tcp, sizeof(tcp)))
+	if (!state || !ends)
 		return REFUSE;
 	// A bare reset carries nothing, and tells the server that a cut connection is over.
-	if (tcp.rst && !has_options(skb) && packet.header_size + 4 * tcp.doff == skb->len)
+	if (tcp.rst && offset + 4 * tcp.doff == skb->len)
 		return PASS_RESET;
 	if (state->phase == PHASE_REFUSED)
 		return REFUSE;
 	if (has_options(skb) || (state->role == ROLE_OUTBOUND && ends->peer.port == DNS_PORT))
 		return cut(skb, state, ends, REASON_PROTOCOL);
-	if (tcp.syn && !tcp.ack && check_syn(skb, state, &packet, ends) != PASS)
+	if (tcp.syn && !tcp.ack && check_syn(skb, state, ends) != PASS)
 		return REFUSE;
 	if (state->needs_loopback && !is_on_loopback(skb))
 		return cut(skb, state, ends, REASON_PRIVATE);
@@ -212,9 +209,9 @@ VERIFIED_ONCE int inspect_segment(struct __sk_buff *skb, struct socket_state *st
 
 	__u8 shown = state->shown;
 
-	if (!readable)
+	if (!offset)
 		distrust(state);
-	else if (follow_opening(skb, state, &tcp, packet.header_size) != PASS)
+	else if (follow_opening(skb, state, &tcp, offset) != PASS)
 		return REFUSE;
 	if (state->shown != shown)
 		state->until = 0;

@@ -27,18 +27,18 @@ type ruleTable map[bpf.GuardRuleKey]bpf.GuardRule
 
 // compileRules links each range to the next wider one, so that the kernel can visit all that hold
 // an address. It returns the sets that it acquired, even with an error.
-func (g *Guard) compileRules(ranges map[netip.Prefix]policy.Spans) (ruleTable, []Set, error) {
+func (g *Guard) compileRules(ranges []policy.Range) (ruleTable, []Set, error) {
 	table := make(ruleTable, len(ranges))
 	var held []Set
 	var wider []netip.Prefix
-	var last policy.Spans
-	for _, prefix := range slices.SortedFunc(maps.Keys(ranges), netip.Prefix.Compare) {
-		if spans := ranges[prefix]; held == nil || !slices.Equal(spans, last) {
-			set, err := g.Acquire(spans)
+	for i, r := range ranges {
+		prefix := r.Prefix
+		if i == 0 || !slices.Equal(r.Spans, ranges[i-1].Spans) {
+			set, err := g.Acquire(r.Spans)
 			if err != nil {
 				return nil, held, err
 			}
-			held, last = append(held, set), spans
+			held = append(held, set)
 		}
 		for len(wider) > 0 && !wider[len(wider)-1].Contains(prefix.Addr()) {
 			wider = wider[:len(wider)-1]

@@ -36,7 +36,7 @@ func TagFor(cgroupID uint64) uint32 {
 func (g *Guard) Apply(p *policy.Policy, pauseUntil time.Duration, daemon Daemon) error {
 	g.rules.mu.Lock()
 	defer g.rules.mu.Unlock()
-	table, held, err := g.compileRules(p.AddressSpans())
+	table, held, err := g.compileRules(p.Ranges())
 	defer func() {
 		for _, set := range held {
 			g.Release(set)
@@ -61,6 +61,7 @@ func (g *Guard) Apply(p *policy.Policy, pauseUntil time.Duration, daemon Daemon)
 	err = g.switchTo(bpf.GuardSettings{
 		PauseUntil: uint64(pauseUntil), ListenSet: uint64(listen), HomeNetns: daemon.Netns, PidNamespace: daemon.PIDNamespace,
 		Tag: daemon.Tag, Mode: uint8(p.Mode.Value), Lenient: toFlag(!p.Strict.Value), Table: half,
+		HasRules: toFlag(len(table) > 0),
 	})
 	if err == nil {
 		g.rules.held, held = held, g.rules.held

@@ -66,14 +66,40 @@ var transports = []Proto{Other, TCP, UDP}
 // NameSpans returns what the name rules say about a folded name.
 func (p *Policy) NameSpans(name string) Spans { return spansOf(p.index.forName(name)) }
 
-// AddressSpans returns what the address rules say about each range that one of them names.
+// Range is what the address rules that name one range say about it.
+type Range struct {
+	Prefix netip.Prefix
+	Spans  Spans // shared with other ranges
+}
+
+// Ranges returns every range that an address rule names, each before those that it holds.
 // An address has the merged Access of every range that holds it.
-func (p *Policy) AddressSpans() map[netip.Prefix]Spans {
-	table := make(map[netip.Prefix]Spans, len(p.index.addresses))
-	for prefix, entries := range p.index.addresses {
-		table[prefix] = spansOf(entries)
+func (p *Policy) Ranges() []Range {
+	// shape is all of an address rule but its address. A long list has few.
+	type shape struct {
+		role   role
+		scheme Proto
+		ports  PortRange
+		until  time.Duration
 	}
-	return table
+	known := map[shape]Spans{}
+	ranges := make([]Range, 0, len(p.index.addresses))
+	for prefix, entries := range p.index.addresses {
+		if len(entries) > 1 {
+			ranges = append(ranges, Range{prefix, spansOf(entries)})
+			continue
+		}
+		rule := entries[0].rule
+		like := shape{entries[0].role, rule.Scheme, rule.Ports, rule.Until}
+		if known[like] == nil {
+			known[like] = spansOf(entries)
+		}
+		ranges = append(ranges, Range{prefix, known[like]})
+	}
+	slices.SortFunc(ranges, func(a, b Range) int {
+		return cmp.Or(a.Prefix.Addr().Compare(b.Prefix.Addr()), a.Prefix.Bits()-b.Prefix.Bits())
+	})
+	return ranges
 }
 
 // ListenSpans returns the ports on which other machines may reach the agent.
