@@ -22,6 +22,8 @@ func (d *Daemon) change(edit func(*intent) error) ([]string, error) {
 	if d.stopping.Err() != nil {
 		return nil, errors.New("the daemon is ending")
 	}
+	liftMemoryLimit()
+	defer d.limitMemory()
 	next, old := d.intent, d.Policy()
 	if err := edit(&next); err != nil {
 		return nil, err

@@ -167,6 +167,7 @@ func (d *Daemon) prepare() error {
 		return err
 	}
 	d.live.Store(p)
+	d.limitMemory()
 	if d.grants, err = grants.Adopt(d.kernel, p); err != nil {
 		return err
 	}
