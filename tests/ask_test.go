@@ -3,6 +3,7 @@ package tests
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/egressd/egressd/tests/lab"
 )
@@ -53,4 +54,34 @@ func TestWatchRefusesAnAddressUntilItIsApproved(t *testing.T) {
 	l.Eventually("the question", func() bool { return strings.Contains(guard.Control("ask", "--json").Stdout, site.V4.String()) })
 	guard.Control("ask", "--approve", site.V4.String()).OK()
 	wantReached(t, guard.Cgroup, "tcp", lab.At(site.V4, echoPort))
+}
+
+func TestAskInATerminal(t *testing.T) {
+	l := lab.New(t)
+	l.World.Site("once.test", "always.test", "denied.test", "slow.test")
+	guard := l.Attach(`mode = "watch"`)
+	tmux := func(args ...string) string {
+		return l.Outside.Run(append([]string{"tmux", "-f", "/dev/null", "-S", lab.Dir + "/tmux"}, args...)...).OK().Stdout
+	}
+	tmux("new-session", "-d", "-x", "120", "-y", "100", "egressd ask")
+	answer := func(host, key string, after time.Duration) lab.Result {
+		client := guard.Start("curl", "-fsS", "https://"+host+"/")
+		l.Eventually("the prompt for "+host, func() bool {
+			_, rest, _ := strings.Cut(tmux("capture-pane", "-p"), "curl -fsS https://"+host+"/")
+			return strings.Contains(rest, "allow it?")
+		})
+		time.Sleep(after)
+		tmux("send-keys", key, "Enter")
+		return client.Wait()
+	}
+
+	answer("once.test", "o", 0).OK()
+	answer("always.test", "a", 0).OK()
+	answer("slow.test", "o", 12*time.Second).OK() // Longer than glibc waits for a datagram.
+	answer("denied.test", "d", 0).Fails()
+	wantUnasked(t, l, "denied")
+	l.Eventually("the lasting answer", func() bool { return strings.Contains(policyText(t, guard), "always.test") })
+	if text := policyText(t, guard); strings.Contains(text, "once.test") || strings.Contains(text, "denied.test") {
+		t.Errorf("a passing answer was written:\n%s", text)
+	}
 }

@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/miekg/dns"
 
@@ -92,4 +94,28 @@ func TestAnEditAppliesToEveryGuardOfTheFile(t *testing.T) {
 	l.Egressd("allow", "--cgroup", "first.slice", site.V4.String()).OK().Says("first.slice", "second.slice")
 	wantReached(t, l.Cgroup("second.slice"), "tcp", lab.At(site.V4, echoPort))
 	wantRefused(t, l, apart.Cgroup, "tcp", site.V4, echoPort)
+}
+
+func TestAKilledEditLeavesAWholeFile(t *testing.T) {
+	const rounds = 30
+	l := lab.New(t)
+	var rules []any
+	for n := range 3000 {
+		rules = append(rules, fmt.Sprintf("*.host%d.test", n))
+	}
+	guard := l.Attach(allow(rules...))
+	started := time.Now()
+	guard.Control("allow", "whole.test").OK()
+	span := time.Since(started) // Only spreads the kills over an edit's life.
+
+	for round := range rounds {
+		before, rule := policyText(t, guard), fmt.Sprintf("round%d.test", round)
+		editor := l.Outside.Start("egressd", "allow", rule)
+		time.Sleep(span * time.Duration(round) / rounds)
+		editor.Stop(syscall.SIGKILL)
+		if after := policyText(t, guard); after != before && strings.Replace(after, fmt.Sprintf(", %q", rule), "", 1) != before {
+			t.Fatalf("round %d left %d bytes where there were %d, ending %q", round, len(after), len(before), after[max(0, len(after)-80):])
+		}
+	}
+	guard.Control("allow", "last.test").OK() // No lock was left behind.
 }

@@ -217,7 +217,10 @@ func TestOwnConnectionsOutlastReloadsAndRestarts(t *testing.T) {
 
 func TestAServerOlderThanTheGuardIsTheAgentsToo(t *testing.T) {
 	l := lab.New(t)
-	serveLocally(l.Cgroup("agent.slice"), "127.0.0.1:3000")
+	l.Cgroup("agent.slice").Start("node", "-e", `
+		const udp = require("dgram").createSocket("udp4", (data, from) => udp.send(data, from.port, from.address))
+		const tcp = require("net").createServer(conn => conn.pipe(conn))
+		udp.bind(3000, "127.0.0.1", () => tcp.listen(3000, "127.0.0.1", () => console.log("ready")))`).Await("ready")
 	guard := l.Attach("")
 	for _, c := range []*lab.Cgroup{guard.Cgroup, l.Outside} {
 		wantReached(t, c, "tcp", "127.0.0.1:3000")

@@ -1,6 +1,7 @@
 package tests
 
 import (
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -100,4 +101,27 @@ func TestMetricsCountRefusalsAndNameNoHost(t *testing.T) {
 		t.Errorf("a host is in\n%s", page.Stdout)
 	}
 	curl(guard.Cgroup, "http://127.0.0.1:9464/metrics").Fails()
+}
+
+func TestHistoryOutlastsTheDaemon(t *testing.T) {
+	l := lab.New(t)
+	var guard *lab.Guard
+	shown := func() string { return guard.Control("tail", "--json", "--since", "1h", "--no-follow").OK().Stdout }
+	hosts := []string{"first.test", "second.test"}
+	for _, host := range hosts {
+		guard = l.Attach("")
+		ask(t, guard.Cgroup, question(host, dns.TypeA))
+		l.Eventually("the record", func() bool { return strings.Contains(shown(), host) })
+		guard.Daemon.Stop(syscall.SIGKILL)
+	}
+	guard = l.Attach("")
+	events := guard.Tail("--since", "1h")
+	ask(t, guard.Cgroup, question("third.test", dns.TypeA))
+	var got []string
+	for _, event := range events.All() {
+		got = append(got, event.Host)
+	}
+	if want := append(hosts, "third.test"); !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
 }

@@ -14,6 +14,9 @@ const (
 	module          = "github.com/egressd/egressd"
 )
 
+// startingDir is inside the module, wherever a test has gone since.
+var startingDir, _ = os.Getwd()
+
 // Binary returns the path of the egressd under test, which any user may run.
 // Commands in the lab also find it on their PATH.
 func Binary() string {
@@ -48,6 +51,7 @@ func provideBinary(scratch string) error {
 
 func build(pkg, output string) error {
 	cmd := exec.Command("go", "build", "-buildvcs=false", "-o", output, path.Join(module, pkg))
+	cmd.Dir = startingDir
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("building %s: %w\n%s", pkg, err, out)
