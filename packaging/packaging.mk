@@ -24,7 +24,7 @@ package-%: build cross-linux-% $(TOOLS)/nfpm
 install: $(if $(shell command -v $(GO)),build) ## Install below PREFIX, with the units and the manual
 	@test -x bin/egressd || { echo 'Go is not on the PATH: run make as yourself, then sudo make install' >&2; exit 2; }
 	packaging/stage '$(DESTDIR)' '$(PREFIX)' bin/egressd
-	$(if $(DESTDIR),,packaging/scripts/postinstall)
+	$(if $(DESTDIR),,EGRESSD='$(PREFIX)/bin/egressd' packaging/scripts/postinstall)
 
 uninstall: ## Lift every guard and remove what install put there, except the policy
 	$(if $(DESTDIR),,EGRESSD='$(PREFIX)/bin/egressd' packaging/scripts/preremove remove)

@@ -108,6 +108,12 @@ func (s *system) asAgent(script string) lab.Result {
 	return s.login("dev", "egressd run --cgroup agent.slice -- sh -ec "+quote(script))
 }
 
+// startAgent is asAgent in the background, for a script that goes on after a failure.
+func (s *system) startAgent(script string) *lab.Process {
+	s.t.Helper()
+	return s.Outside.Start("runuser", "--login", "dev", "--command", "egressd run --cgroup agent.slice -- sh -c "+quote(script))
+}
+
 func quote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
 
 // packageFile finds the "old" or "new" package in a format.

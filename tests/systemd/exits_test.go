@@ -46,7 +46,7 @@ func TestDoctorUnderTheService(t *testing.T) {
 	inBed(t, func(s *system) {
 		s.setUp(listedOnly)
 		s.addMember()
-		s.Outside.Start("runuser", "--login", "dev", "--command", "egressd run --cgroup agent.slice -- sh -c 'echo up; sleep 600'").Await("up")
+		s.startAgent("echo up; sleep 600").Await("up")
 		s.sh("egressd doctor").OK().Says("agent.slice")
 	})
 }

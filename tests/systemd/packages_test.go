@@ -8,7 +8,12 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/egressd/egressd/tests/lab"
 )
+
+// oldVersion is what `make test-systemd` calls the package that is upgraded.
+const oldVersion = "0~old"
 
 // buildLimit allows for a cold build cache.
 const buildLimit = 8 * time.Minute
@@ -36,6 +41,21 @@ func TestPackageContents(t *testing.T) {
 	})
 }
 
+// streams holds a download open over each scheme, and tries an unlisted host, until /tmp/upgraded appears.
+// It succeeds if both downloads are still growing then.
+const streams = `
+	for scheme in https http; do
+		curl -sSN $scheme://listed.test/stream >$scheme & eval $scheme=$!
+		until [ -s $scheme ]; do sleep 0.01; done
+	done
+	echo streaming
+	until [ -e /tmp/upgraded ]; do busybox nc %s 80 -e true; getent ahosts unlisted.test; done 2>/dev/null
+	for scheme in https http; do
+		eval pid=\$$scheme
+		lines=$(wc -l <$scheme)
+		until [ $(wc -l <$scheme) -gt $((lines + 20)) ]; do kill -0 $pid || exit; sleep 0.01; done
+	done`
+
 func TestUpgradeUnderTraffic(t *testing.T) {
 	for format, manager := range managers {
 		t.Run(format, func(t *testing.T) {
@@ -43,14 +63,8 @@ func TestUpgradeUnderTraffic(t *testing.T) {
 				s.sh("%s %s", manager.install, s.packageFile("old", format)).OK()
 				s.enable(listedOnly)
 				s.addMember()
-				before := s.property(service, "MainPID")
-				agent := s.Outside.Start("runuser", "--login", "dev", "--command", "egressd run --cgroup agent.slice -- sh -c "+quote(fmt.Sprintf(`
-					curl -sSN https://listed.test/stream >tls & tls=$!
-					until [ -s tls ]; do sleep 0.01; done; echo streaming
-					until [ -e /tmp/upgraded ]; do busybox nc %s 80 -e true; getent ahosts unlisted.test; done 2>/dev/null
-					lines=$(wc -l <tls)
-					while kill -0 $tls && [ $(wc -l <tls) -lt $((lines + 20)) ]; do sleep 0.01; done
-					kill $tls`, s.unlisted.V4)))
+				s.daemonVersion().Says(oldVersion)
+				agent := s.startAgent(fmt.Sprintf(streams, s.unlisted.V4))
 				agent.Await("streaming")
 
 				s.sh("%s %s; touch /tmp/upgraded", manager.install, s.packageFile("new", format)).OK()
@@ -58,15 +72,40 @@ func TestUpgradeUnderTraffic(t *testing.T) {
 				if s.reached(s.unlisted.V4) || s.World.DNS.Asked("unlisted.test") {
 					t.Error("something leaked during the upgrade")
 				}
-				after := s.property(service, "MainPID")
-				if version := s.sh("/proc/%s/exe version", after).OK().Stdout; after == before || strings.Contains(version, "0~old") {
-					t.Errorf("the daemon was %s, and is %s at %s", before, after, version)
-				}
-				s.sh("systemctl is-enabled %s", service).OK()
+				s.daemonVersion().Says(s.sh("egressd version").OK().Stdout)
+				s.sh("systemctl is-enabled %s; systemctl reload %[1]s", service).OK()
 				s.requireGuarded(s.asAgent)
+
+				s.sh("systemctl stop %s", service).OK()
+				if state := s.property(service, "ActiveState"); state != "inactive" {
+					t.Errorf("an upgraded service is %s once stopped", state)
+				}
 			})
 		})
 	}
+}
+
+func TestAnUpgradeSparesADaemonWhosePolicyNoLongerLoads(t *testing.T) {
+	inBed(t, func(s *system) {
+		deb := managers["deb"]
+		s.sh("%s %s", deb.install, s.packageFile("old", "deb")).OK()
+		s.enable(listedOnly)
+		s.Write(policyFile, "alow = []")
+		s.sh("%s %s", deb.install, s.packageFile("new", "deb")).OK().Says("alow", "egressd upgrade")
+		s.daemonVersion().Says(oldVersion)
+		s.requireGuarded(s.slice("agent.slice"))
+
+		s.Write(policyFile, listedOnly)
+		s.sh("egressd upgrade").OK()
+		s.daemonVersion().Says(s.sh("egressd version").OK().Stdout)
+		s.requireGuarded(s.slice("agent.slice"))
+	})
+}
+
+// daemonVersion asks the binary of the service's newest process.
+func (s *system) daemonVersion() lab.Result {
+	s.t.Helper()
+	return s.sh("/proc/$(pgrep --newest --cgroup /system.slice/%s)/exe version", service).OK()
 }
 
 func TestRemoval(t *testing.T) {
@@ -87,6 +126,16 @@ func TestRemoval(t *testing.T) {
 			})
 		})
 	}
+}
+
+// As while an image is being built.
+func TestThePackageWithNoSystemdRunning(t *testing.T) {
+	inBed(t, func(s *system) {
+		s.Outside.Run("unshare", "--mount", "sh", "-ec", fmt.Sprintf(`mount -t tmpfs tmpfs /run; mount -t tmpfs tmpfs /sys
+			dpkg --install --no-triggers %s; getent group egressd; systemctl enable %s
+			dpkg --purge --no-triggers egressd`, s.packageFile("new", "deb"), service)).OK()
+		s.sh("! find /etc /var/log | grep egressd").OK()
+	})
 }
 
 // requireRemoval shows that a command lifts the guards, spares their processes and leaves nothing behind.

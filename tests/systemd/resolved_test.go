@@ -48,11 +48,11 @@ func TestResolvedRestartsUnderARunningAgent(t *testing.T) {
 		s.setUp(listedOnly)
 		s.addMember()
 		s.World.Site("hidden.test")
-		agent := s.Outside.Start("runuser", "--login", "dev", "--command", "egressd run --cgroup agent.slice -- sh -c "+quote(`
+		agent := s.startAgent(`
 			echo waiting; until [ -e /tmp/go ]; do sleep 0.05; done
 			ln -s /run/systemd/resolve/io.systemd.Resolve alias
 			curl -s --max-time 30 --unix-socket alias http://x/; echo "alias: $?"
-			getent ahosts hidden.test; `+get("listed.test")))
+			getent ahosts hidden.test; ` + get("listed.test"))
 		agent.Await("waiting")
 		s.sh("systemctl restart systemd-resolved; touch /tmp/go").OK()
 		agent.Wait().OK().Says("hello from listed.test", "alias: 7")
