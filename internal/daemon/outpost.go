@@ -24,7 +24,12 @@ import (
 	"github.com/egressd/egressd/policy"
 )
 
-const dnsPort = 53
+const (
+	dnsPort = 53
+	// maxHandled leaves a burst of connections in the kernel's queue. It is more than the relay
+	// and the DNS filter keep together, so they always make room by ending older ones.
+	maxHandled = 1024 + 256 + 32
+)
 
 // outpost is the daemon's presence in one network namespace: a loopback port, to which the kernel
 // sends that namespace's lookups and relayed connections.
@@ -37,13 +42,14 @@ type outpost struct {
 	routed    atomic.Bool // the namespace has a route out; it is never unset
 	streams   sync.Map    // the *loader.Client of each TCP connection that carries lookups, by source
 
-	closers []io.Closer
-	serving sync.WaitGroup
+	handling chan struct{} // a token for each accepted connection
+	closers  []io.Closer
+	serving  sync.WaitGroup
 }
 
 // newOutpost takes ownership of ns. The outpost answers nothing until start.
 func (d *Daemon) newOutpost(ns *netns.Namespace, siblings func(string) []netip.Addr) *outpost {
-	o := &outpost{daemon: d, ns: ns, siblings: siblings}
+	o := &outpost{daemon: d, ns: ns, siblings: siblings, handling: make(chan struct{}, maxHandled)}
 	// Even a container's lookups use this machine's settings: the agent can write the container's.
 	o.filter = dns.New(o, dns.Options{Namespace: ns.Cookie, Local: siblings})
 	return o
@@ -143,11 +149,20 @@ func (o *outpost) accept(listener *net.TCPListener) {
 		case !known:
 			conn.Close()
 		case client.Original.Port() == dnsPort:
-			go o.serveLookups(conn, source, client)
+			o.handle(func() { o.serveLookups(conn, source, client) })
 		default:
-			go o.daemon.relay.Serve(conn, o.origin(client))
+			o.handle(func() { o.daemon.relay.Serve(conn, o.origin(client)) })
 		}
 	}
+}
+
+// handle serves a connection in the background, once there is room for it.
+func (o *outpost) handle(serve func()) {
+	o.handling <- struct{}{}
+	go func() {
+		defer func() { <-o.handling }()
+		serve()
+	}()
 }
 
 func (o *outpost) followAddresses() error {
