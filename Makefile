@@ -58,3 +58,13 @@ $(TOOLS)/golangci-lint $(TOOLS)/nfpm: tools/go.mod tools/go.sum
 
 -include packaging/packaging.mk
 -include tests/bench/bench.mk
+
+.PHONY: test-kernels-live
+test-kernels: test-kernels-live
+test-kernels-live: beds build ## Run live traffic through the guard on those kernels
+	$(GO) test -c -o bin/tests.test ./tests
+	status=0; for series in $(KERNELS); do \
+		$(AS_ROOT) scripts/test-live-on-kernel $$series bin/egressd bin/tests.test || status=1; \
+	done; exit $$status
+-include tests/agents/agents.mk
+-include tests/stress/stress.mk
