@@ -46,6 +46,7 @@ func (m furnished) Run() int {
 	check(os.Setenv("PATH", "/run/bin:/usr/bin:/bin:/usr/sbin:/sbin"))
 	check(os.Unsetenv("SUDO_UID"))
 	check(os.Unsetenv("TMPDIR"))
+	check(os.Chdir("/")) // the checkout may be closed to the command, or under a replaced /tmp
 	return m.M.Run()
 }
 
@@ -107,9 +108,7 @@ func must[T any](value T, err error) T {
 }
 
 func supervised(args ...string) *exec.Cmd {
-	cmd := exec.Command(superviseProgram, args...)
-	cmd.Dir = "/"
-	return cmd
+	return exec.Command(superviseProgram, args...)
 }
 
 // finish returns what cmd prints, and its status.
