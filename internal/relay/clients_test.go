@@ -140,11 +140,11 @@ client_db off
 via off
 shutdown_lifetime 0 seconds
 forwarded_for transparent
-visible_hostname bench
+visible_hostname lab
 dns_nameservers 127.0.0.1
 `
 
-func startDaemon(t testing.TB, address, config, program string, args ...string) (pid int) {
+func startDaemon(t testing.TB, address, config, program string, args ...string) {
 	file := filepath.Join(lab.Dir, address+".conf")
 	must(t, os.MkdirAll(lab.Dir, 0o755))
 	must(t, os.WriteFile(file, []byte(config), 0o644))
@@ -155,9 +155,8 @@ func startDaemon(t testing.TB, address, config, program string, args ...string) 
 	for start := time.Now(); time.Since(start) < lab.Patience; time.Sleep(20 * time.Millisecond) {
 		if conn, err := net.Dial("tcp", address); err == nil {
 			conn.Close()
-			return cmd.Process.Pid
+			return
 		}
 	}
 	t.Fatalf("%s did not start", program)
-	return 0
 }

@@ -134,7 +134,7 @@ func (s *session) dial() error {
 		return err
 	}
 	s.server = s.down.from
-	s.up.to, s.down.to = s.server, s.client
+	s.up.to, s.down.to = newSender(&s.down), newSender(&s.up)
 	s.answering.Go(s.answer)
 	return nil
 }

@@ -1,11 +1,12 @@
 package relay
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
 	"io"
 	"net"
 	"syscall"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -35,6 +36,57 @@ func (s *stream) attach(conn net.Conn, owner *session) (err error) {
 	return err
 }
 
+// transfer never sleeps, so the scheduler is not told of it. A send also runs the receiver's side
+// of the network stack, which takes long enough for the runtime to start another thread in its place.
+func transfer(call, fd uintptr, data []byte) (int, unix.Errno) {
+	n, _, errno := unix.RawSyscall6(call, fd, uintptr(unsafe.Pointer(unsafe.SliceData(data))), uintptr(len(data)),
+		unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, 0, 0)
+	return int(n), errno
+}
+
+// sender writes to a socket with transfer, for one goroutine.
+type sender struct {
+	conn         socket
+	raw          syscall.RawConn
+	whenWritable func(fd uintptr) bool
+
+	unsent []byte
+	err    error
+}
+
+// newSender writes to the socket that s reads.
+func newSender(s *stream) *sender {
+	w := &sender{conn: s.from, raw: s.raw}
+	w.whenWritable = w.tryWrite
+	return w
+}
+
+func (w *sender) Write(data []byte) (int, error) {
+	w.unsent = data
+	err := w.raw.Write(w.whenWritable)
+	sent := len(data) - len(w.unsent)
+	w.unsent = nil
+	return sent, cmp.Or(err, w.err)
+}
+
+// tryWrite returns false to wait for room.
+func (w *sender) tryWrite(fd uintptr) (done bool) {
+	for len(w.unsent) > 0 && w.err == nil {
+		switch n, errno := transfer(unix.SYS_SENDTO, fd, w.unsent); errno {
+		case 0:
+			w.unsent = w.unsent[n:]
+		case unix.EAGAIN:
+			return false
+		default:
+			w.err = errno
+		}
+	}
+	return true
+}
+
+// ReadFrom leaves bulk data to package net, which splices it.
+func (w *sender) ReadFrom(r io.Reader) (int64, error) { return io.Copy(w.conn, r) }
+
 // receive waits for the source. It adds to the buffer, or sets s.queued, or sets s.err.
 func (s *stream) receive() {
 	if err := s.raw.Read(s.whenReadable); err != nil {
@@ -55,16 +107,14 @@ func (s *stream) tryRead(fd uintptr) (done bool) {
 	if s.buf == nil {
 		s.buf = smallBuffers.Get().(*[bufferSize]byte)[:]
 	}
-	// The socket never blocks, so no signal can interrupt this.
-	n, err := unix.Read(int(fd), s.buf[s.end:])
-	switch {
-	case errors.Is(err, unix.EAGAIN):
+	switch n, errno := transfer(unix.SYS_RECVFROM, fd, s.buf[s.end:]); {
+	case errno == unix.EAGAIN:
 		if s.end == 0 {
 			s.releaseBuffer()
 		}
 		return false
-	case err != nil:
-		s.err = err
+	case errno != 0:
+		s.err = errno
 	case n == 0:
 		s.err = io.EOF
 	default:
