@@ -121,7 +121,7 @@ func TestHistoryOutlastsTheDaemon(t *testing.T) {
 	for _, event := range events.All() {
 		got = append(got, event.Host)
 	}
-	if want := append(hosts, "third.test"); !slices.Equal(got, want) {
+	if want := slices.Concat(hosts, []string{"third.test"}); !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }
