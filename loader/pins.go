@@ -32,6 +32,12 @@ func pinDir(name string) (string, error) {
 	return filepath.Join(pinRoot, escaped), nil
 }
 
+// CheckName returns why a cgroup of this name cannot have a guard, or nil.
+func CheckName(name string) error {
+	_, err := pinDir(name)
+	return err
+}
+
 // Pinned lists the cgroups that have a guard, whole or not.
 func Pinned() ([]string, error) {
 	entries, err := os.ReadDir(pinRoot)

@@ -69,6 +69,16 @@ func (g *Guard) Apply(p *policy.Policy, pauseUntil time.Duration, daemon Daemon)
 	return err
 }
 
+// EndPause ends a pause in a guard that has no daemon.
+func (g *Guard) EndPause() error {
+	_, settings, err := g.current()
+	if err != nil {
+		return err
+	}
+	settings.PauseUntil = 0
+	return g.switchTo(settings)
+}
+
 func (g *Guard) switchTo(settings bpf.GuardSettings) error {
 	return g.changeSwitches(func(switches *bpf.GuardSwitches) error {
 		switches.Generation++

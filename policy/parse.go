@@ -54,6 +54,12 @@ func parseRule(text string) (rule Rule, err error) {
 	if hasPath(text) {
 		return rule, ErrPath
 	}
+	if strings.Contains(text, "@") {
+		return rule, errors.New("a rule has no user name or password: give the host alone")
+	}
+	if port, err := parsePort(text); err == nil {
+		return rule, fmt.Errorf("a port needs its host, as in localhost:%d", port)
+	}
 	host, ports, hasPorts := splitPort(text)
 	if hasPorts {
 		if rule.Ports, err = parsePorts(ports); err != nil {

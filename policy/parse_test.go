@@ -44,7 +44,7 @@ func TestBadRulesSayWhy(t *testing.T) {
 		"a.test:0": "port", "a.test:65536": "port", "a.test:": "port", "a.test:9-1": "backwards", "ftp://a.test": "unknown scheme",
 		"192.0.2.256": "IPv4", "1.2.3.4.5": "IPv4", "08.0.0.1": "IPv4", "192.0.2.*": "range", "192.0.2.7/24": "192.0.2.0/24",
 		"192.0.2.0/33": "length", "2001:db8::1::2": "IPv6", "a.**.test": "can only start", "unix:docker.sock": "absolute",
-		"https://user@a.test": "cannot hold", strings.Repeat("a", 64) + ".test": "longer", strings.Repeat("a.", 2000): "at most",
+		"https://user:pw@a.test": "user name", "8080": "localhost:8080", strings.Repeat("a", 64) + ".test": "longer", strings.Repeat("a.", 2000): "at most",
 	} {
 		if _, err := ParseRule(text); err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("ParseRule(%.40q) gives %v, want it to say %q", text, err, cause)

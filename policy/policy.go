@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // Policy is a set of layers, merged and indexed.
@@ -18,8 +19,9 @@ type Policy struct {
 	// Ignored holds the sources of the settings that a managed-only layer shut out.
 	Ignored []Source
 
-	paused bool
-	index  *index
+	overruled []string
+	paused    bool
+	index     *index
 }
 
 // DefaultSource is the source of a setting that no layer gave.
@@ -52,12 +54,8 @@ func (p *Policy) merge(layer Layer) {
 		p.Ignored = append(p.Ignored, layer.widenings()...)
 		layer = Layer{Rules: [len(Lists)][]Rule{DenyList: layer.Rules[DenyList]}}
 	}
-	if layer.Mode != nil {
-		p.Mode = layer.Mode
-	}
-	if layer.Strict != nil {
-		p.Strict = layer.Strict
-	}
+	p.Mode = override(p, "mode", p.Mode, layer.Mode, layer.Managed)
+	p.Strict = override(p, "strict", p.Strict, layer.Strict, layer.Managed)
 	if layer.Proxy != nil {
 		p.Proxy = layer.Proxy
 	}
@@ -66,6 +64,16 @@ func (p *Policy) merge(layer Layer) {
 	for _, list := range Lists {
 		p.Rules[list] = join(p.Rules[list], layer.Rules[list])
 	}
+}
+
+func override[T comparable](p *Policy, key string, old, next *Setting[T], managed bool) *Setting[T] {
+	if next == nil {
+		return old
+	}
+	if managed && old.Source != DefaultSource && old.Value != next.Value {
+		p.overruled = append(p.overruled, fmt.Sprintf("%s: ignored, as %s sets %s to %v", old.Source, next.Source, key, next.Value))
+	}
+	return next
 }
 
 // join never writes to a layer's slice, and shares it where it is the only one: lists can be large.
@@ -150,14 +158,17 @@ func (p *Policy) MayWiden() error {
 	return fmt.Errorf("%s sets managed_only, so only deny rules can be added: ask the administrator to change that file", p.ManagedOnly.Source)
 }
 
-// IgnoredWarnings tells of the settings that a managed-only layer shut out, in one line at most.
-func (p *Policy) IgnoredWarnings() []string {
+// Warnings tells of the settings that the managed layer overruled or shut out.
+func (p *Policy) Warnings() []string {
 	if len(p.Ignored) == 0 {
-		return nil
+		return p.overruled
 	}
-	others := ""
-	if len(p.Ignored) > 1 {
-		others = fmt.Sprintf(", like %d more,", len(p.Ignored)-1)
+	var places []string
+	for _, source := range p.Ignored {
+		if !slices.Contains(places, source.File) {
+			places = append(places, source.File)
+		}
 	}
-	return []string{fmt.Sprintf("%s: this setting%s is ignored, as %s sets managed_only", p.Ignored[0], others, p.ManagedOnly.Source)}
+	return append(slices.Clip(p.overruled),
+		fmt.Sprintf("%s sets managed_only, so all but deny rules are ignored in %s", p.ManagedOnly.Source, strings.Join(places, ", ")))
 }

@@ -32,6 +32,9 @@ var choices = map[string]choice{
 
 // converse puts each question to a person in turn, until the input ends.
 func (f *askFlags) converse(cmd *cobra.Command) error {
+	if _, err := f.questions(); err != nil {
+		return err
+	}
 	tell(cmd.ErrOrStderr(), "waiting for questions; Ctrl-C leaves")
 	input := bufio.NewReader(os.Stdin)
 	for {

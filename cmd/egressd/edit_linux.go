@@ -56,6 +56,9 @@ func eachRule(change func(*policy.Rule) (policyfile.Change, error)) func([]strin
 func newListCommand(list policy.List, short string, e *editor) *cobra.Command {
 	cmd := &cobra.Command{Use: list.String() + " RULE...", Short: short, Args: cobra.MinimumNArgs(1)}
 	return newEditCommand(cmd, e, eachRule(func(rule *policy.Rule) (policyfile.Change, error) {
+		if preset, err := policy.FindPreset(rule.String()); err == nil && list == policy.AllowList {
+			return policyfile.Change{}, fmt.Errorf("%s is a preset: add it to presets = [...] in the policy; for a host of that name, give a port too", preset.Name)
+		}
 		return policyfile.Change{Add: rule, To: list}, rule.Validate(list)
 	}))
 }

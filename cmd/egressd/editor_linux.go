@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -46,6 +47,11 @@ func (e *editor) apply(cmd *cobra.Command, changes ...policyfile.Change) error {
 	users = slices.DeleteFunc(users, func(user fileUser) bool { return !sameFile(user.file.Path, path) })
 	if len(users) > 0 && !slices.ContainsFunc(users, func(user fileUser) bool { return !user.file.ReadOnce }) {
 		return fmt.Errorf("%s is read only once, as others than root can change it: edit it and run the command again, or use `allow --for`", path)
+	}
+	if len(users) > 0 { // a rule that they would not read now must not wait in the file
+		if err := policyfile.CheckRootOnly(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return fmt.Errorf("%s is unchanged: %w", path, err)
+		}
 	}
 	for _, change := range changes {
 		if err := checkManaged(path, change); err != nil {
@@ -155,6 +161,8 @@ func editAndReload(cmd *cobra.Command, path string, change policyfile.Change, us
 	request := control.Request{Op: control.OpReload, DropMode: change.Mode != nil}
 	if change.Forget != nil {
 		request.Rule = change.Forget.String()
+	} else if change.Add != nil && change.To != policy.DenyList {
+		request.Added = change.Add.String()
 	}
 	for _, user := range users {
 		reply, callErr := control.Call(user.guard, request)

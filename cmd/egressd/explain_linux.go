@@ -8,6 +8,7 @@ import (
 
 	"github.com/egressd/egressd/internal/control"
 	"github.com/egressd/egressd/internal/explain"
+	"github.com/egressd/egressd/internal/registry"
 )
 
 // liveExplainer asks a running guard.
@@ -23,6 +24,11 @@ func (l *liveExplainer) explain(cmd *cobra.Command, targets []string) (_ []expla
 	case errors.Is(err, control.ErrNoDaemon) || errors.Is(err, fs.ErrPermission):
 		tell(cmd.ErrOrStderr(), "%v; this answer is from the default policy file instead", err)
 		return nil, false, nil
+	}
+	if len(registry.List()) > 1 {
+		for i := range reply.Explanations {
+			reply.Explanations[i].NameGuard()
+		}
 	}
 	return reply.Explanations, true, err
 }

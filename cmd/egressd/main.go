@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -33,27 +34,43 @@ func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "egressd",
 		Short:         "Decide where an AI coding agent may connect",
+		Version:       buildVersion(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.SetFlagErrorFunc(usageError)
+	root.SetVersionTemplate("egressd {{.Version}}\n")
 	for _, construct := range commands {
 		root.AddCommand(construct())
 	}
 	return root
 }
 
+// usageError adds to a mistake in the command line how the command is used.
 func usageError(cmd *cobra.Command, err error) error {
-	return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
+	message := strings.TrimSpace(strings.ReplaceAll(err.Error(), "\t", "  "))
+	if !cmd.HasParent() {
+		return fmt.Errorf("%s\n`egressd --help` lists the commands", message)
+	}
+	return fmt.Errorf("%s\nusage: %s; see `%s --help`", message, cmd.UseLine(), cmd.CommandPath())
 }
 
 func execute(root *cobra.Command) int {
-	err := root.Execute()
+	// cobra checks a command's words before this hook, but its groups of flags after.
+	var understood bool
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
+		understood = err == nil
+		return err
+	}
+	cmd, err := root.ExecuteC()
 	if err == nil {
 		return 0
 	}
 	if status, ok := errors.AsType[exitStatus](err); ok {
 		return int(status)
+	}
+	if !understood {
+		err = usageError(cmd, err)
 	}
 	tell(root.ErrOrStderr(), "%v", err)
 	return exitFailure

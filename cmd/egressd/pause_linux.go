@@ -1,13 +1,16 @@
 package main
 
 import (
+	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/egressd/egressd/internal/control"
+	"github.com/egressd/egressd/internal/daemon"
 )
 
 func init() { register(newPauseCommand, newResumeCommand) }
@@ -39,7 +42,18 @@ func newResumeCommand() *cobra.Command {
 		Short: "End a pause",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return guard.change(cmd, control.Request{Op: control.OpPause})
+			err := guard.change(cmd, control.Request{Op: control.OpPause})
+			if !errors.Is(err, control.ErrNoDaemon) {
+				return err
+			}
+			entry, err := guard.find()
+			if err == nil {
+				err = daemon.Resume(entry)
+			}
+			if err == nil {
+				printChanges(cmd, entry, control.Reply{Lines: []string{"not paused; its daemon is not running"}})
+			}
+			return err
 		},
 	}
 	guard.add(cmd)
@@ -49,9 +63,13 @@ func newResumeCommand() *cobra.Command {
 // parseDuration reads a span of time. Its limit keeps a deadline from overflowing.
 func parseDuration(text string) (time.Duration, error) {
 	const longest = 10 * 365 * 24 * time.Hour
-	duration, err := time.ParseDuration(strings.ToLower(strings.TrimSpace(text)))
+	spelled := strings.ToLower(strings.TrimSpace(text))
+	if days, err := strconv.ParseUint(strings.TrimSuffix(spelled, "d"), 10, 16); err == nil && strings.HasSuffix(spelled, "d") {
+		spelled = fmt.Sprint(24*days, "h")
+	}
+	duration, err := time.ParseDuration(spelled)
 	if err != nil || duration <= 0 || duration > longest {
-		return 0, fmt.Errorf("%q is not a span of time: write one such as 90s, 10m or 48h, up to ten years", text)
+		return 0, fmt.Errorf("%q is not a span of time: write one such as 90s, 10m, 8h or 2d, up to ten years", text)
 	}
 	return duration, nil
 }

@@ -59,7 +59,7 @@ func (f *policyFlags) load(cmd *cobra.Command) (*policy.Policy, error) {
 
 // policyWarnings is what a user should hear about a policy that has loaded.
 func policyWarnings(loaded policyfile.Loaded, p *policy.Policy) []string {
-	warnings := slices.Concat(loaded.Warnings, p.IgnoredWarnings())
+	warnings := slices.Concat(loaded.Warnings, p.Warnings())
 	if loaded.Absent && p.RuleCount() == 0 && len(p.Presets) == 0 {
 		warnings = append(warnings, loaded.File+" does not exist, so the list is empty. "+
 			"Add your agent with --preset claude, codex, copilot or gemini, or write a first policy with `egressd init`.")

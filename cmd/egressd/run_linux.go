@@ -95,7 +95,7 @@ func (f *runFlags) join(args []string) (int, error) {
 		return exitRunFailed, err
 	}
 	if enforcing, err := daemon.IsEnforcing(group); !enforcing {
-		return exitRunFailed, errors.Join(fmt.Errorf("%s is not guarded now: run `sudo egressd attach --cgroup %[1]s`", group.Name), err)
+		return exitRunFailed, errors.Join(fmt.Errorf("%s is not guarded now: run `%s`", group.Name, entry.Restart()), err)
 	}
 	exits := func() []string {
 		reply, _ := control.Call(entry, control.Request{Op: control.OpExits}) // what is hidden stays so
@@ -122,8 +122,13 @@ func (f *runFlags) rerunWithSudo(args []string) error {
 	if err != nil {
 		return fmt.Errorf("entering a guarded cgroup needs root, and there is no sudo: %w", err)
 	}
-	words := append([]string{"sudo", "-n", self, "run", "--cgroup", f.guard.spec, "--"}, args...)
-	return syscall.Exec(sudo, words, os.Environ())
+	words := append([]string{self, "run", "--cgroup", f.guard.spec, "--"}, args...)
+	// Once sudo has this process's place, its refusal could not be told from the command's status.
+	if exec.Command(sudo, append([]string{"-n", "-l"}, words...)...).Run() != nil {
+		return fmt.Errorf("entering %s needs root: run this with sudo, or, for agent.slice, join the group %s and log in again",
+			f.guard.spec, registry.ReadersGroup)
+	}
+	return syscall.Exec(sudo, append([]string{"sudo", "-n"}, words...), os.Environ())
 }
 
 // runAlone runs a command under a guard of its own, whose daemon is this process.

@@ -28,7 +28,11 @@ func newStatusCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if asJSON {
+			if asJSON && status.IsUnknown() {
+				err = json.NewEncoder(cmd.OutOrStdout()).Encode(map[string]any{
+					"cgroup": status.Cgroup, "enforcing": false, "ready": false, "warnings": status.Warnings,
+				})
+			} else if asJSON {
 				err = json.NewEncoder(cmd.OutOrStdout()).Encode(status)
 			} else {
 				_, err = fmt.Fprint(cmd.OutOrStdout(), status.Text())

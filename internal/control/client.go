@@ -41,7 +41,7 @@ func Open(guard registry.Entry, request Request) (_ *Stream, reply Reply, err er
 	if errors.Is(err, fs.ErrPermission) {
 		return nil, reply, fmt.Errorf("%s: %w: use sudo, or join the group %s", guard.Name, fs.ErrPermission, registry.ReadersGroup)
 	} else if err != nil {
-		return nil, reply, fmt.Errorf("%s: %w; start it with `sudo egressd attach --cgroup %[1]s`", guard.Name, ErrNoDaemon)
+		return nil, reply, fmt.Errorf("%s: %w; start it with `%s`", guard.Name, ErrNoDaemon, guard.Restart())
 	}
 	stream := &Stream{conn, json.NewDecoder(conn)}
 	if err = stream.exchange(request, &reply); err != nil {

@@ -58,6 +58,7 @@ type Request struct {
 	Since    time.Time     `json:",omitzero"`  // OpSuggest
 	Rule     string        `json:",omitempty"` // OpAllowFor, OpApprove, OpRefuse; OpReload: drop it from the flags and the temporary rules
 	For      time.Duration `json:",omitempty"` // OpAllowFor; OpPause, where 0 resumes
+	Added    string        `json:",omitempty"` // OpReload: a rule that an edit added, to open something
 	DropMode bool          `json:",omitempty"` // OpReload: the file's mode replaces the flag's
 	Relayed  *Relayed      `json:",omitempty"` // OpRelayed
 }

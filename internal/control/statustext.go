@@ -9,11 +9,15 @@ import (
 	"time"
 
 	"github.com/egressd/egressd/internal/printable"
+	"github.com/egressd/egressd/internal/registry"
 	"github.com/egressd/egressd/policy"
 )
 
 // shownRules is how much of a list the plain form has. The JSON form has it all.
 const shownRules = 50
+
+// IsUnknown reports whether there was no guard to read, or no way to read it. Warnings then says which.
+func (s *Status) IsUnknown() bool { return s.Hooks == nil && s.MissingHooks == nil }
 
 // Text is the status for a person.
 func (s *Status) Text() string {
@@ -25,7 +29,7 @@ func (s *Status) Text() string {
 		}
 		fmt.Fprintf(table, "  %s\t%s%s\n", label, printable.String(value), source)
 	}
-	if s.Cgroup != "" && (s.Hooks != nil || s.MissingHooks != nil) {
+	if !s.IsUnknown() {
 		fmt.Fprintf(&text, "%s: %s\n", printable.String(s.Cgroup), s.headline())
 		s.kernelRows(row)
 	}
@@ -40,15 +44,16 @@ func (s *Status) Text() string {
 }
 
 func (s *Status) headline() string {
+	restart := "`" + printable.String(registry.Entry{Name: s.Cgroup}.Restart()) + "`"
 	switch {
 	case !s.Enforcing:
-		return "NOT ENFORCING: hooks are missing; restart the daemon, or run `sudo egressd attach`"
+		return "NOT ENFORCING: hooks are missing; stop the daemon if it runs, and run " + restart
 	case s.Sealed:
-		return "sealed: it refuses everything until `sudo egressd attach` runs"
+		return "sealed: it refuses everything until " + restart + " runs"
 	case s.Paused:
 		return "paused until " + s.PausedUntil.Format(time.TimeOnly) + ": ONLY the floor holds; `sudo egressd resume` ends that"
 	case !s.Ready:
-		return "enforcing, but its daemon is not running, so lookups fail; start it with `sudo egressd attach`"
+		return "enforcing, but its daemon is not running, so lookups fail; start it with " + restart
 	case s.Mode == policy.ModeAudit:
 		return "in audit mode: what is unlisted is recorded, and NOT refused"
 	case s.Mode == policy.ModeOff:

@@ -97,34 +97,59 @@ func (d *Daemon) Reload(request control.Request) (reply control.Reply, err error
 			in.forget(rule)
 		}
 		in.loaded, err = policyfile.Load(in.sources)
-		reply.Warnings = in.loaded.Warnings
+		if reply.Warnings = in.loaded.Warnings; in.loaded.Absent {
+			reply.Warnings = append(reply.Warnings, in.loaded.File+" does not exist, so none of its rules are in force")
+		}
 		return err
 	})
 	if err != nil {
 		return reply, fmt.Errorf("%w\nthe old policy stays in force on %s", err, d.entry.Name)
 	}
-	reply.Warnings = append(slices.Clip(reply.Warnings), d.Policy().IgnoredWarnings()...)
+	reply.Warnings = slices.Concat(reply.Warnings, d.Policy().Warnings(), d.overruled(request.Added))
 	return reply, nil
 }
 
-func (d *Daemon) allowFor(text string, duration time.Duration) ([]string, error) {
+// overruled warns if a deny rule leaves nothing of a rule that was added to open something.
+func (d *Daemon) overruled(added string) []string {
+	rule, err := policy.ParseRule(added)
+	if err != nil {
+		return nil
+	}
+	for _, deny := range d.Policy().Rules[policy.DenyList] {
+		if (policy.Listed{Rule: &deny, List: policy.DenyList}).Covers(policy.Listed{Rule: &rule, List: policy.AllowList}) {
+			return []string{fmt.Sprintf("%s is still refused by the deny rule %s (%s), which `egressd forget` removes", rule, deny, deny.Source)}
+		}
+	}
+	return nil
+}
+
+func (d *Daemon) allowFor(text string, duration time.Duration) (control.Reply, error) {
 	rule, err := policy.ParseRule(text)
 	if err != nil {
-		return nil, err
+		return control.Reply{}, err
 	}
 	rule.Source, rule.Until = temporarySource, boottime.Now()+duration
-	return d.change(func(in *intent) error {
+	_, err = d.change(func(in *intent) error {
 		in.temporary = append(without(in.temporary, func(other policy.Rule) bool { return other.String() == rule.String() }), rule)
 		return errors.Join(d.Policy().MayWiden(), rule.Validate(policy.AllowList))
 	})
+	return control.Reply{Lines: []string{"+ allow " + rule.String() + untilText(duration)}, Warnings: d.overruled(text)}, err
 }
 
 func (d *Daemon) pause(duration time.Duration) ([]string, error) {
-	return d.change(func(in *intent) error {
+	changes, err := d.change(func(in *intent) error {
 		if in.pauseUntil = 0; duration <= 0 {
 			return nil
 		}
 		in.pauseUntil = boottime.Now() + duration
 		return d.Policy().MayWiden()
 	})
+	if duration > 0 {
+		changes = []string{"paused" + untilText(duration) + "; only the floor holds"}
+	}
+	return changes, err
+}
+
+func untilText(duration time.Duration) string {
+	return " until " + time.Now().Add(duration).Format(time.DateTime)
 }

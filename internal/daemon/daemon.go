@@ -38,7 +38,9 @@ type Options struct {
 	Loaded  policyfile.Loaded
 	// ReadOnce says that others than root can change the file, so it is never read again.
 	ReadOnce bool
-	Log      zerolog.Logger
+	// Restart is the command that starts the daemon again, if one does.
+	Restart string
+	Log     zerolog.Logger
 	// Hub gets the events. The daemon closes it.
 	Hub *event.Hub
 }
@@ -106,6 +108,9 @@ func Start(o Options) (_ *Daemon, err error) {
 			}
 			return nil, fmt.Errorf("%w; the guard on %s stays", err, o.Group.Name)
 		}
+	}
+	if o.Restart != "" {
+		d.warn(d.entry.SetRestart(o.Restart))
 	}
 	return d, nil
 }

@@ -41,7 +41,7 @@ func checkGuardable(group cgroup.Group, guards []registry.Entry) error {
 		return errors.New("the root cgroup holds the whole machine: name the agent's own, such as agent.slice")
 	}
 	self, err := cgroup.Of(os.Getpid())
-	if err != nil {
+	if err := errors.Join(err, loader.CheckName(group.Name)); err != nil {
 		return err
 	}
 	if group.Contains(self) {
@@ -141,6 +141,23 @@ func Detach(entry registry.Entry) error {
 		}
 		_, _ = control.Call(entry, control.Request{Op: control.OpStop}) // it may have been starting
 	}
+}
+
+// Resume ends the pause of a guard that has no daemon.
+func Resume(entry registry.Entry) error {
+	return registry.Exclusively(func() error {
+		lock, err := entry.Claim()
+		if err != nil {
+			return fmt.Errorf("%s stays paused, as %w but does not answer: kill it, and resume again", entry.Name, err)
+		}
+		defer lock.Close()
+		kernel, err := loader.Open(entry.Name)
+		if err != nil {
+			return err
+		}
+		defer kernel.Close()
+		return kernel.EndPause()
+	})
 }
 
 // Discard removes the guard of a daemon that has been closed.

@@ -43,7 +43,7 @@ func (d *Daemon) Handle(request control.Request) (reply control.Reply, err error
 	case control.OpReload:
 		return d.Reload(request)
 	case control.OpAllowFor:
-		reply.Lines, err = d.allowFor(request.Rule, request.For)
+		return d.allowFor(request.Rule, request.For)
 	case control.OpPause:
 		reply.Lines, err = d.pause(request.For)
 	case control.OpApprove:

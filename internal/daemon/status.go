@@ -87,7 +87,7 @@ func (d *Daemon) status() (*control.Status, error) {
 	p, loaded, totals := d.Policy(), d.currentIntent().loaded, d.hub.Totals()
 	status.Ready = true
 	status.Counters.Refused, status.Counters.Audited, status.Counters.ByReason = totals.Refused(), totals.Sum(policy.Audit), totals.Counts
-	status.Warnings = slices.Concat(status.Warnings, loaded.Warnings, p.IgnoredWarnings())
+	status.Warnings = slices.Concat(status.Warnings, loaded.Warnings, p.Warnings())
 	status.Daemon = &control.DaemonStatus{
 		PID: os.Getpid(), Started: d.started.Round(time.Second), Grants: d.grants.Len(), Namespaces: len(d.outposts.all()),
 		Questions: len(d.board.Questions()), Goroutines: runtime.NumGoroutine(),

@@ -23,7 +23,7 @@ import (
 const nowhere = "127.101.103.100:53"
 
 func (r *report) examineGuard(guard registry.Entry) {
-	restart := "run `sudo egressd attach --cgroup " + guard.Name + "`"
+	restart := "run `" + guard.Restart() + "`"
 	group, groupErr := cgroup.Resolve(guard.Name)
 	status, err := daemon.Inspect(guard.Name)
 	if !r.require("hooks", errors.Join(groupErr, err)) {

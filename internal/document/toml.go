@@ -3,6 +3,7 @@ package document
 import (
 	"errors"
 	"fmt"
+	"unicode"
 	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2/unstable"
@@ -25,6 +26,8 @@ func ParseTOML(text string) (*Node, error) {
 		offset, message := int(parser.Range(fault.Highlight).Offset), fault.Message
 		if char, size := utf8.DecodeRuneInString(text[offset:]); size > 1 { // the parser would name its first byte
 			message = fmt.Sprintf("unexpected character %#U; type plain spaces and straight quotes", char)
+		} else if unicode.IsLetter(char) || char == '*' {
+			message += "; text goes in double quotes"
 		}
 		return nil, &SyntaxError{b.lines.lineOf(offset), "not valid TOML: " + message}
 	}

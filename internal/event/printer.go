@@ -54,8 +54,8 @@ func (p *Printer) Print(e Event) error {
 }
 
 func (p *Printer) remedy(e Event) string {
-	if p.NameGuard && isPasteable(e.Cgroup) {
-		return remedy(e, " --cgroup "+shellWord(e.Cgroup))
+	if p.NameGuard {
+		return RemedyOnGuard(e)
 	}
 	return Remedy(e)
 }

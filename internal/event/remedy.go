@@ -17,6 +17,14 @@ const managedFile = "/etc/egressd/managed.toml"
 // connection has a setting and no command, so its remedy is a shell comment.
 func Remedy(e Event) string { return remedy(e, "") }
 
+// RemedyOnGuard is Remedy with the --cgroup that a command needs when there are several guards.
+func RemedyOnGuard(e Event) string {
+	if !isPasteable(e.Cgroup) {
+		return Remedy(e)
+	}
+	return remedy(e, " "+printable.Command("--cgroup", e.Cgroup))
+}
+
 func remedy(e Event, flags string) string {
 	switch {
 	case e.Lost > 0 || e.Verdict == policy.Allow:
@@ -105,14 +113,5 @@ func command(verb, rule string) string {
 	if strings.HasPrefix(rule, "-") {
 		verb += " --"
 	}
-	return "sudo egressd " + verb + " " + shellWord(rule)
-}
-
-// shellWord quotes pasteable text, if it needs it.
-func shellWord(text string) string {
-	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.:/@+"
-	if strings.Trim(text, plain) == "" {
-		return text
-	}
-	return "'" + text + "'"
+	return "sudo egressd " + verb + " " + printable.Command(rule)
 }

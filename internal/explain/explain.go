@@ -66,12 +66,25 @@ func one(p *policy.Policy, typed string, t policy.Target) Explanation {
 		e.Trace = append(e.Trace, fmt.Sprintf("%d. %s: %s", step, step, passedOn[step]))
 	}
 	e.Trace = append(e.Trace, fmt.Sprintf("%d. %s: %s", e.Step, e.Step, e.finding(p)))
-	if e.Verdict != policy.Allow {
-		e.Remedy = event.Remedy(event.Event{
-			Verdict: e.Verdict, Reason: e.Reason, Proto: e.Proto, Host: e.Host, Addr: e.Addr, Port: e.Port, Rule: e.Rule, Source: e.Source,
-		})
+	if err := p.MayWiden(); e.Verdict != policy.Allow && e.Reason != policy.ReasonFloor && err != nil {
+		e.Notes = append(e.Notes, err.Error())
+	} else if e.Verdict != policy.Allow {
+		e.Remedy = event.Remedy(e.event())
 	}
 	return e
+}
+
+func (e Explanation) event() event.Event {
+	return event.Event{
+		Cgroup: e.Cgroup, Verdict: e.Verdict, Reason: e.Reason, Proto: e.Proto, Host: e.Host, Addr: e.Addr, Port: e.Port, Rule: e.Rule, Source: e.Source,
+	}
+}
+
+// NameGuard adds to the remedy the --cgroup that it needs when there are several guards.
+func (e *Explanation) NameGuard() {
+	if e.Remedy != "" {
+		e.Remedy = event.RemedyOnGuard(e.event())
+	}
 }
 
 func (e Explanation) finding(p *policy.Policy) string {

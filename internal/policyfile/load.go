@@ -48,6 +48,9 @@ func Load(s Sources) (Loaded, error) {
 	return machine{defaultPath: DefaultPath, managedPath: ManagedPath}.load(s)
 }
 
+// CheckRootOnly returns why Load with RootOnly would refuse a file unread, or nil.
+func CheckRootOnly(path string) error { return machine{}.checkRootOnly(path) }
+
 // machine is where the files are, and who besides root may own them: nobody, outside tests.
 type machine struct {
 	defaultPath, managedPath string
@@ -88,7 +91,9 @@ func (m machine) readOwn(s Sources, loaded *Loaded) (*formats.List, error) {
 	if loaded.Foreign {
 		list.Require(file)
 	} else if !file.HasList {
-		list.Remarks = append(list.Remarks, formats.Remark{Source: policy.Source{File: file.Path}, Effect: formats.Surprise, Message: file.NoList()})
+		list.Remarks = append(list.Remarks, formats.Remark{
+			Source: policy.Source{File: file.Path}, Effect: formats.Surprise, Message: "no list here: hosts go in allow = [...], and agents in presets = [...]",
+		})
 	}
 	return list, nil
 }

@@ -53,14 +53,17 @@ func (m machine) checkRootOnly(path string) error {
 
 // checkStep needs no look at access control lists: the group's bits show their mask.
 func (m machine) checkStep(path string, info fs.FileInfo) error {
-	const elsewhere = "or keep the policy in /etc/egressd"
+	elsewhere := ", or keep the policy in /etc/egressd"
+	if strings.HasPrefix(DefaultPath, path) || filepath.Dir(path) == filepath.Dir(DefaultPath) {
+		elsewhere = ""
+	}
 	if uid, _ := owner(info); uid != 0 && uid != m.admin {
-		return fmt.Errorf("%s belongs to user %d; give it to root with chown, %s", path, uid, elsewhere)
+		return fmt.Errorf("%s belongs to user %d; give it to root with chown%s", path, uid, elsewhere)
 	}
 	// In a sticky folder, such as /tmp, only its owner can replace an entry.
 	isSticky := info.IsDir() && info.Mode()&fs.ModeSticky != 0
 	if info.Mode().Perm()&0o022 != 0 && !isSticky && info.Mode()&fs.ModeSymlink == 0 {
-		return fmt.Errorf("%s is writable by its group or by others; use chmod go-w, %s", path, elsewhere)
+		return fmt.Errorf("%s is writable by its group or by others; use chmod go-w%s", path, elsewhere)
 	}
 	return nil
 }

@@ -21,12 +21,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/egressd/egressd/cgroup"
+	"github.com/egressd/egressd/internal/printable"
 	"github.com/egressd/egressd/loader"
 )
 
 const (
-	root     = "/run/egressd"
-	nameFile = "cgroup"
+	root        = "/run/egressd"
+	nameFile    = "cgroup"
+	restartFile = "restart"
 	// ReadersGroup may follow events and read the status without root.
 	ReadersGroup = "egressd"
 )
@@ -56,7 +58,22 @@ func (e Entry) Add() error {
 	if _, err := os.Stat(e.path(nameFile)); err == nil {
 		return nil
 	}
-	return renameio.WriteFile(e.path(nameFile), []byte(e.Name), 0o644, renameio.WithTempDir(e.path("")), renameio.IgnoreUmask())
+	return e.publish(nameFile, e.Name)
+}
+
+func (e Entry) publish(file, text string) error {
+	return renameio.WriteFile(e.path(file), []byte(text), 0o644, renameio.WithTempDir(e.path("")), renameio.IgnoreUmask())
+}
+
+// SetRestart records the command that starts the guard's daemon with the policy that it has.
+func (e Entry) SetRestart(command string) error { return e.publish(restartFile, command) }
+
+// Restart returns that command. Any other could put the guard under another policy.
+func (e Entry) Restart() string {
+	if command, err := os.ReadFile(e.path(restartFile)); err == nil {
+		return string(command)
+	}
+	return printable.Command("sudo", "egressd", "attach", "--cgroup", e.Name)
 }
 
 // Remove undoes Add.
