@@ -35,7 +35,8 @@ func newCheckCommand() *cobra.Command {
 		Long: `Lint policies and agents' settings, with no root and no network.
 
 A folder is searched for settings. With no PATH, check reads the current folder,
-your own settings and the managed ones. It exits 1 if it finds an error.`,
+your own settings and the managed ones. The PATH "-" is standard input. It exits
+1 if it finds an error.`,
 		Example: "  egressd check\n  egressd check --strict --owned mycorp.com .",
 		RunE:    flags.run,
 	}
@@ -58,7 +59,7 @@ func (c *checkFlags) run(cmd *cobra.Command, paths []string) error {
 	if len(paths) == 0 {
 		paths = slices.Concat([]string{"."}, lint.MachineFiles(policyfile.DefaultPath, policyfile.ManagedPath))
 	}
-	files, err := openSettings(paths, format)
+	files, err := openSettings(cmd.InOrStdin(), paths, format)
 	if err != nil {
 		return err
 	}
@@ -67,7 +68,7 @@ func (c *checkFlags) run(cmd *cobra.Command, paths []string) error {
 		return err
 	}
 	for _, f := range files {
-		if f.Fault == nil && !f.HasList && slices.Contains(paths, f.Path) {
+		if f.Fault == nil && !f.HasList && (slices.Contains(paths, f.Path) || f.Path == stdinName) {
 			tell(cmd.ErrOrStderr(), "%s: %s", printable.String(f.Path), f.NoList())
 		}
 	}
@@ -90,10 +91,10 @@ func (c *checkFlags) ownedDomains() ([]string, error) {
 }
 
 // openSettings opens each file once, however many paths lead to it.
-func openSettings(paths []string, format formats.Format) ([]*formats.File, error) {
+func openSettings(stdin io.Reader, paths []string, format formats.Format) ([]*formats.File, error) {
 	var files []*formats.File
 	for _, path := range paths {
-		found, err := openPath(path, format)
+		found, err := openPath(stdin, path, format)
 		if err != nil {
 			return nil, err
 		}
@@ -107,11 +108,11 @@ func openSettings(paths []string, format formats.Format) ([]*formats.File, error
 	}), nil
 }
 
-func openPath(path string, format formats.Format) ([]*formats.File, error) {
-	if info, err := os.Stat(path); err == nil && info.IsDir() {
+func openPath(stdin io.Reader, path string, format formats.Format) ([]*formats.File, error) {
+	if info, err := os.Stat(path); err == nil && info.IsDir() && path != "-" {
 		return lint.InFolder(path)
 	}
-	file, err := formats.Open(path, format)
+	file, err := openFile(stdin, path, format)
 	return []*formats.File{file}, err
 }
 

@@ -43,7 +43,7 @@ func runImport(cmd *cobra.Command, paths []string, formatName string) error {
 	}
 	files := make([]*formats.File, len(paths))
 	for i, path := range paths {
-		if files[i], err = openImport(cmd.InOrStdin(), path, format); err != nil {
+		if files[i], err = openFile(cmd.InOrStdin(), path, format); err != nil {
 			return err
 		}
 	}
@@ -62,12 +62,15 @@ func runImport(cmd *cobra.Command, paths []string, formatName string) error {
 	return tellConversion(cmd.ErrOrStderr(), list)
 }
 
-func openImport(stdin io.Reader, path string, format formats.Format) (*formats.File, error) {
+// stdinName stands in messages for the file that "-" names.
+const stdinName = "stdin"
+
+func openFile(stdin io.Reader, path string, format formats.Format) (*formats.File, error) {
 	if path != "-" {
 		return formats.Open(path, format)
 	}
 	data, err := formats.ReadAll(stdin)
-	return formats.Parse("stdin", data, format), err
+	return formats.Parse(stdinName, data, format), err
 }
 
 func importedDocument(files []*formats.File, list *formats.List) *policytext.Document {

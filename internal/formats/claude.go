@@ -48,6 +48,7 @@ func (c claude) read(files []*File, l *List) {
 		l.keep(c.fetches(f, permissions.Get("deny"), policy.DenyList, l))
 		f.HasList = f.HasList || f == domainLock.file && domainLock.IsTrue()
 		c.reviewScope(f, l)
+		l.reviewRuntimeSockets(f, network)
 	}
 	if len(managed) > 0 && !domainLock.IsTrue() {
 		l.warn(placeOf(managed, domainLock, lookup(managed, "sandbox", "network")),

@@ -13,6 +13,7 @@ func (c codex) review(files []*File, tables []codexTable, l *List) {
 	hasProxy := c.switchesProxyOn(files) || lookup(managed, "experimental_network", "enabled").IsTrue()
 	switches := []setting{lookup(files, "sandbox_workspace_write", "network_access")}
 	for _, table := range tables {
+		l.reviewSockets(table.file, table.Get("dangerously_allow_all_unix_sockets"), table.Get("unix_sockets"), table.Get("allow_unix_sockets"))
 		if table.profile != "" {
 			switches = append(switches, setting{table.Get("enabled"), table.file})
 		}

@@ -76,13 +76,19 @@ func Parse(path string, data []byte, format Format) *File {
 	return f
 }
 
+// Decode returns a file's content in UTF-8, with no byte order mark.
+func Decode(data []byte) (string, error) {
+	text, _, err := transform.String(unicode.BOMOverride(unicode.UTF8.NewDecoder()), string(data))
+	return text, err
+}
+
 var errTooMany = errors.New("the file holds more than 200,000 rules, which is the limit; use wildcards or ranges")
 
 func (f *File) parse(data []byte) (err error) {
 	if len(data) > MaxFileSize {
 		return errors.New("the file is larger than 16 MiB, which is the limit")
 	}
-	if f.Text, _, err = transform.String(unicode.BOMOverride(unicode.UTF8.NewDecoder()), string(data)); err != nil {
+	if f.Text, err = Decode(data); err != nil {
 		return err
 	}
 	if strings.Contains(f.Text, "\x00") {
@@ -185,6 +191,9 @@ func (f *File) findFormat() error {
 
 // NoList is the message for a file that holds no list.
 func (f *File) NoList() string {
+	if f.Format == Native {
+		return "no list here: hosts go in " + Native.listPlace()
+	}
 	return fmt.Sprintf("no list here: the format %s has its hosts in %s", f.Format.Name(), f.Format.listPlace())
 }
 

@@ -18,7 +18,7 @@ var nativeKeys = []string{"mode", "presets", "allow", "deny", "strict", "exempt"
 
 func (native) Name() string { return "egressd" }
 
-func (native) listPlace() string { return "allow, deny, exempt or presets" }
+func (native) listPlace() string { return "allow = [...], and agents in presets = [...]" }
 
 func (native) recognises(f *File) bool { return f.syntax == tomlSyntax }
 

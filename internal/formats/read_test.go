@@ -102,12 +102,34 @@ var samples = []struct{ name, format, text, want string }{
           denied-endpoints:
             c.test:443
 `, "a.test:80@7 a.test:443@7 +.b.test:443@9 deny=c.test@12 -9 -10 -10"},
+	{"a workflow's env", "", `env:
+  HOSTS: outer.test
+  SHARED: >
+    shared.test
+    *.com
+  LOOP: ${{ env.LOOP }}
+jobs:
+  one:
+    env: {HOSTS: "job.test ${{ env.SHARED }}"}
+    strategy: {matrix: {hosts: [some.test]}}
+    steps:
+      - uses: Step-Security/Harden-Runner@v2
+        env: {BAD: bad.test}
+        with:
+          Allowed-Endpoints: ${{env.HOSTS}} ${{ env['SHARED'] }} ${{ env.LOOP }} ${{ env.UNSET }} ${{ matrix.hosts }}
+          denied-endpoints: ${{ env.BAD }}
+`, "job.test:443@9 shared.test:443@4 deny=bad.test@13 -5 -6 -15 -15"},
+	{"an unknown denial", "", "steps: [{with: {allowed-endpoints: a.test, denied-endpoints: '${{ env.UNSET }}'}}]", "a.test:443@1 !1"},
 	{"a workflow with no list", "", "jobs: {one: {steps: [{run: make}]}}", "!1"},
 	{"copilot", "copilot", "A.test\n*.b.test\nhttps://c.test/\nhttps://d.test/packages/\ngithub.io\n192.0.2.1\napi-*.e.test",
 		"*.a.test@1 +.b.test@2 https://c.test@3 192.0.2.1@6 -4 -5 -7"},
 	{"squid", "squid", ".a.test # tree\nb.test\n*.c.test\nacl ok dstdomain .d.test", "*.a.test@1 b.test@2 -3 -4"},
 	{"plain", "", "[2001:db8::1]:443, 192.0.2.0/24\ttcp://a.test:22 # b.test\n\n*.Bücher.test.\nintranet\n\\.c\\.test$\ndeny d.test\n1. e.test",
 		"[2001:db8::1]:443@1 192.0.2.0/24@1 tcp://a.test:22@1 *.xn--bcher-kva.test@3 intranet@4 -5 -6 -7"},
+	{"a hosts file", "", "127.0.0.1 localhost\n0.0.0.0 ads.test\ntracker.test", "!2"},
+	{"a hosts file for IPv6", "squid", " ::\tads.test # why", "!1"},
+	{"a hosts file for loopback", "copilot", "127.0.0.1 localhost ads.test", "!1"},
+	{"loopback among rules", "", "127.0.0.1, a.test\n::1 localhost\n192.0.2.1 b.test", "127.0.0.1@1 a.test@1 ::1@2 localhost@2 192.0.2.1@3 b.test@3"},
 	{"only comments", "plain", "# a.test\n", "!1"},
 	{"prose", "", "Read me first\n", "!1"},
 	{"a broken policy is not a text list", "", "deny = [\nevil.test\n", "!2"},

@@ -28,6 +28,7 @@ func (srt) read(files []*File, l *List) {
 		l.keep(l.hosts(f, network.Get("allowedDomains"), srtDialect, policy.AllowList))
 		l.keep(l.hosts(f, network.Get("deniedDomains"), srtDialect, policy.DenyList))
 		l.keep(l.hosts(f, network.Get("deniedResolvedAddresses"), srtDialect, policy.DenyList))
+		l.reviewRuntimeSockets(f, network)
 	}
 	l.advisePreset("claude")
 }

@@ -3,6 +3,9 @@ package formats
 import (
 	"errors"
 	"fmt"
+	"net/netip"
+	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -38,7 +41,10 @@ func (*textList) recognises(*File) bool { return false }
 
 func (t *textList) read(files []*File, l *List) {
 	for _, f := range files {
-		lines := t.lines(f, l)
+		lines, ok := t.lines(f, l)
+		if !ok {
+			continue
+		}
 		if len(lines) > 0 && !slices.ContainsFunc(lines, namesHosts) {
 			// Root may have been pointed at a secret, so none of the text is repeated.
 			l.fail(lines[0][0].Source, "no list here: no line holds only hosts, such as api.example.com")
@@ -48,8 +54,10 @@ func (t *textList) read(files []*File, l *List) {
 		for _, line := range lines {
 			entries = append(entries, t.entries(line, l)...)
 		}
-		if f.HasList = len(lines) > 0; !f.HasList && f.entries == 0 {
+		if f.HasList = len(lines) > 0; !f.HasList {
 			l.warn(f.at(nil), "the list is empty, so it allows nothing; add a host on each line")
+		} else if blockListName.MatchString(filepath.Base(f.Path)) {
+			l.remark(f.at(nil), Warning, Surprise, "the file is named like a block list, but a text list allows its hosts; put them in a policy's deny list, or rename it")
 		}
 		l.keep(l.translate(t.dialect, policy.AllowList, entries))
 	}
@@ -62,24 +70,47 @@ func (t *textList) read(files []*File, l *List) {
 
 var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 
-// lines returns the words of each line that has some.
-func (*textList) lines(f *File, l *List) [][]Entry {
-	var lines [][]Entry
+var blockListName = regexp.MustCompile(`(?i)(block|black|deny|ban)[-_]?list|(^|[^a-z])(blocked|denied|deny)([^a-z]|$)`)
+
+// blocksName reports whether a line sends a name nowhere, as "0.0.0.0 ads.example" does.
+func blocksName(line string) bool {
+	line = strings.TrimSpace(line)
+	end := strings.IndexFunc(line, unicode.IsSpace)
+	if end < 0 || strings.Contains(line, ",") {
+		return false
+	}
+	if addr, err := netip.ParseAddr(line[:end]); err != nil || !addr.Unmap().IsUnspecified() && !addr.IsLoopback() {
+		return false
+	}
+	for word := range strings.FieldsSeq(line[end:]) {
+		if rule, err := policy.ParseRule(word); err == nil && rule.Kind == policy.NameRule && rule.Pattern.Base != "localhost" {
+			return true
+		}
+	}
+	return false
+}
+
+// lines returns the words of each line that has some, unless it has refused the file.
+func (*textList) lines(f *File, l *List) (lines [][]Entry, ok bool) {
 	source := policy.Source{File: f.Path}
 	for text := range strings.Lines(lineEnds.Replace(f.Text)) {
 		source.Line++
 		text, _, _ = strings.Cut(text, "#")
+		if blocksName(text) {
+			l.fail(source, "this is a hosts file's way to block a name, and a text list allows; put such names in a policy's deny list, or set rules apart with commas")
+			return nil, false
+		}
 		var line []Entry
 		for word := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
 			if line = append(line, Entry{word, source}); !l.admit(f, source, 1) {
-				return nil
+				return nil, false
 			}
 		}
 		if line != nil {
 			lines = append(lines, line)
 		}
 	}
-	return lines
+	return lines, true
 }
 
 // entries refuses a line of prose. Each of its words would be a valid name, and a host in it may

@@ -1,7 +1,6 @@
 package lint
 
 import (
-	"bytes"
 	"errors"
 	"io/fs"
 	"os"
@@ -21,8 +20,8 @@ var (
 	// likelyPath matches names that other programs use too. Such a file is ours if it has one of
 	// the likelyWords, or opens with a key of a policy.
 	likelyPath    = regexp.MustCompile(`/((policy|managed|requirements)\.toml|\.github/workflows/[^/]+\.ya?ml|action\.ya?ml)$`)
-	likelyWords   = []string{"/harden-runner@", "experimental_network", "allowed_sandbox_modes"}
-	policyOpening = regexp.MustCompile(`\A\x{feff}?(\s|#.*\n)*(mode|presets|allow|deny|strict|exempt|listen|proxy|managed_only)\s*=`)
+	likelyWords   = []string{"/harden-runner@", "allowed-endpoints", "experimental_network", "allowed_sandbox_modes"}
+	policyOpening = regexp.MustCompile(`\A(\s|#.*\n)*(mode|presets|allow|deny|strict|exempt|listen|proxy|managed_only)\s*=`)
 
 	hiddenFolders  = []string{".claude", ".codex", ".node9", ".egressd", ".github", ".devcontainer"}
 	foreignFolders = []string{"node_modules", "vendor", "target", "venv", "__pycache__", "worktrees"}
@@ -78,9 +77,17 @@ func (w *walker) consider(path, slashed string) error {
 	if err != nil {
 		return err
 	}
-	hasWord := func(word string) bool { return bytes.Contains(data, []byte(word)) }
-	if isCertain || policyOpening.Match(data) || slices.ContainsFunc(likelyWords, hasWord) {
-		w.files = append(w.files, formats.Parse(path, data, nil))
+	text, err := formats.Decode(data)
+	if err != nil {
+		return err
+	}
+	folded := strings.ToLower(text) // GitHub ignores the case of an action's name and inputs
+	hasWord := func(word string) bool { return strings.Contains(folded, word) }
+	if isCertain || policyOpening.MatchString(text) || slices.ContainsFunc(likelyWords, hasWord) {
+		// A file that parses, and is in no format, only mentions the word.
+		if file := formats.Parse(path, data, nil); isCertain || file.Format != nil || file.Root == nil {
+			w.files = append(w.files, file)
+		}
 	}
 	return nil
 }

@@ -18,18 +18,23 @@ func Hosts(list *formats.List, owned []string) []formats.Remark {
 	var findings []formats.Remark
 	for _, section := range list.Sections {
 		for _, rule := range section.Rules {
-			switch {
-			case section.List == policy.DenyList || rule.Kind == policy.SocketRule:
-			case rule.Kind == policy.AddressRule:
-				findings = append(findings, address(rule, section.List)...)
-			case rule.Pattern.IsWildcard():
-				findings = append(findings, wildcard(rule, owned)...)
-			case TakesUploads(rule.Pattern.Base):
-				findings = append(findings, uploads(rule))
-			}
+			findings = append(findings, judge(rule, section.List, owned)...)
 		}
 	}
 	return findings
+}
+
+func judge(rule policy.Rule, list policy.List, owned []string) []formats.Remark {
+	switch {
+	case list == policy.DenyList || rule.Kind == policy.SocketRule:
+	case rule.Kind == policy.AddressRule:
+		return address(rule, list)
+	case rule.Pattern.IsWildcard():
+		return wildcard(rule, owned)
+	case TakesUploads(rule.Pattern.Base):
+		return []formats.Remark{uploads(rule)}
+	}
+	return nil
 }
 
 func address(rule policy.Rule, list policy.List) []formats.Remark {

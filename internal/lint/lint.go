@@ -17,7 +17,7 @@ func Check(files []*formats.File, owned []string) []formats.Remark {
 	seen := map[formats.Remark]bool{}
 	for _, group := range groups(files) {
 		list := formats.Read(group...)
-		for _, remark := range slices.Concat(list.Remarks, Hosts(list, owned), redundancies(list), modes(list.Layer)) {
+		for _, remark := range slices.Concat(list.Remarks, Hosts(list, owned), redundancies(list, owned), modes(list.Layer, group[0].Format)) {
 			if remark.Level != formats.Note && !seen[remark] {
 				seen[remark], findings = true, append(findings, remark)
 			}
@@ -64,13 +64,17 @@ func groups(files []*formats.File) [][]*formats.File {
 	return all
 }
 
-func modes(layer policy.Layer) []formats.Remark {
+func modes(layer policy.Layer, format formats.Format) []formats.Remark {
 	if layer.Mode == nil || layer.Mode.Value == policy.ModeLock {
 		return nil
 	}
+	fix := `set mode = "lock"`
+	if format != formats.Native { // only node9 has modes too
+		fix = `in policy.egress, set enabled to true and mode to "block"`
+	}
 	effect := map[policy.Mode]string{policy.ModeWatch: "prompts", policy.ModeAudit: "is only recorded", policy.ModeOff: "is allowed"}
 	return []formats.Remark{finding(layer.Mode.Source, formats.Warning,
-		`an unlisted host %s and is not refused; set the mode to "lock" (in node9: enabled, and "block")`, effect[layer.Mode.Value])}
+		"an unlisted host %s and is not refused; %s", effect[layer.Mode.Value], fix)}
 }
 
 func finding(source policy.Source, level formats.Level, format string, args ...any) formats.Remark {

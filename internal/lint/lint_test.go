@@ -32,8 +32,23 @@ func TestFindings(t *testing.T) {
 			"p.toml:2: warning...p.toml:3 covers", "p.toml:4: warning...p.toml:3 covers", "p.toml:6: warning...preset pypi", "p.toml:7: warning...deny rule at p.toml:9",
 		}},
 		{[]string{"p.toml", "mode = 'audit'\nalow = []", "managed.toml", "allow = []"}, []string{
-			"managed.toml:1: warning...does not lock", "p.toml:1: warning...only recorded", "p.toml:2: error...did you mean allow?",
+			"managed.toml:1: warning...does not lock", `p.toml:1: warning...only recorded and is not refused; set mode = "lock"`, "p.toml:2: error...did you mean allow?",
 		}},
+		{[]string{"l.txt", "*.other.com\na.other.com\n*.other.com\n0.0.0.0/0\n192.0.2.1"}, []string{
+			"l.txt:1: warning...whole domain", "l.txt:3: warning...whole domain", "l.txt:3: warning...l.txt:1 covers it; remove this one", "l.txt:4: warning",
+		}},
+		{[]string{"p.toml", "presets = ['github']\nallow = ['github.com']"}, []string{"p.toml:2: warning...uploads", "p.toml:2: warning...preset github"}},
+		{[]string{"blocked-domains.txt", "a.test", "unblocked.txt", "a.test"}, []string{"blocked-domains.txt:1: warning...named like a block list"}},
+		{[]string{"srt.json", `{"network": {"allowAllUnixSockets": true, "allowUnixSockets": ["/tmp/app.sock",
+			"/var/run/docker.sock",
+			"/run/"]}}`}, []string{"srt.json:1: warning...every Unix socket", "srt.json:2: warning...docker.sock", "srt.json:3: warning.../run/"}},
+		{[]string{"managed-settings.json", tightManaged, "s.json", `{"sandbox": {"network": {"allowAllUnixSockets": false, "allowUnixSockets": ["/run/user/1000/bus"]}}}`},
+			[]string{"s.json:1: warning...outside the sandbox"}},
+		{[]string{"c.toml", "[features.network_proxy]\ndangerously_allow_all_unix_sockets = true\nunix_sockets = {'/run/docker.sock' = 'allow', '/run/podman' = 'deny'}"},
+			[]string{"c.toml:2: warning...every Unix socket", "c.toml:3: warning...docker.sock"}},
+		{[]string{"w.yml", "on: {workflow_call: {inputs: {more: {default: '*.com'}}}}\njobs:\n a:\n  strategy: {matrix: {hosts: ['*.github.com', a.test]}}\n" +
+			"  steps: [{with: {allowed-endpoints: '${{ inputs.more }} ${{ matrix.hosts }}'}}]"},
+			[]string{"w.yml:1: error...public suffix", "w.yml:4: error", "w.yml:5: warning...inputs.more", "w.yml:5: warning...matrix.hosts"}},
 		{[]string{"s.json", "{\n\"sandbox\": }"}, []string{"s.json:2: error: not valid JSON"}},
 
 		{[]string{"managed-settings.json", tightManaged, ".claude/settings.json", `{"sandbox": {"enabled": false}}`}, nil},
@@ -67,7 +82,7 @@ func TestFindings(t *testing.T) {
 			[]string{"c.toml:1: error: danger", "c.toml:2: error...proxy is off", "c.toml:3: error: danger"}},
 		{[]string{"c.toml", "default_permissions = 'a'\npermissions.a.network.domains = {'a.test' = 'allow'}\n" +
 			"permissions.b.network = {mode = 'limited', domains = {'a.test' = 'allow', 'api*.github.com' = 'allow'}}"}, []string{"c.toml:3: error"}},
-		{[]string{"n.json", `{"policy": {"egress": {"enabled": true, "mode": "review"}}}`}, []string{"n.json:1: warning...prompts"}},
+		{[]string{"n.json", `{"policy": {"egress": {"enabled": true, "mode": "review"}}}`}, []string{`n.json:1: warning...prompts and is not refused; in policy.egress`}},
 		{[]string{"w.yml", "jobs:\n a: {steps: [{uses: step-security/harden-runner@v2, with: {allowed-endpoints: a.test}}]}\n" +
 			" b: {steps: [{uses: step-security/harden-runner@v2, with: {egress-policy: audit, allowed-endpoints: a.test}}]}"}, []string{"w.yml:3: warning...audit"}},
 	} {

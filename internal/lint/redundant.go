@@ -13,7 +13,7 @@ const mostCompared = 32
 
 // redundancies compares a rule with its own list, and with its file's deny rules and presets.
 // A rule in another job, profile or file serves other readers.
-func redundancies(list *formats.List) []formats.Remark {
+func redundancies(list *formats.List, owned []string) []formats.Remark {
 	denied := policy.NewRuleIndex(len(list.Layer.Rules[policy.DenyList]))
 	denied.Add(policy.DenyList, list.Layer.Rules[policy.DenyList])
 	var findings []formats.Remark
@@ -23,7 +23,7 @@ func redundancies(list *formats.List) []formats.Remark {
 		if section.List == policy.AllowList && len(section.Rules) > 0 {
 			addPresets(peers, list.Layer, section.Rules[0].Source.File)
 		}
-		findings = append(findings, redundantIn(section, peers, denied)...)
+		findings = append(findings, redundantIn(section, peers, denied, owned)...)
 	}
 	return findings
 }
@@ -39,19 +39,24 @@ func addPresets(peers policy.RuleIndex, layer policy.Layer, file string) {
 }
 
 // redundantIn goes backwards, so that of two equal rules the first stays.
-func redundantIn(section formats.Section, peers, denied policy.RuleIndex) []formats.Remark {
+func redundantIn(section formats.Section, peers, denied policy.RuleIndex, owned []string) []formats.Remark {
 	var findings []formats.Remark
 	redundant := map[*policy.Rule]bool{}
 	for i := range slices.Backward(section.Rules) {
 		rule := policy.Listed{Rule: &section.Rules[i], List: section.List}
+		// A wider rule that draws a finding is the one to go, and then this one is needed.
+		stays := func(by *policy.Rule) bool {
+			isPreset := by.Source.File != rule.Source.File
+			return by != rule.Rule && !redundant[by] && (isPreset || len(judge(*by, rule.List, owned)) == 0 || by.String() == rule.String())
+		}
 		denial := cover(denied, rule, func(by *policy.Rule) bool { return rule.List != policy.DenyList && by.Source.File == rule.Source.File })
 		if denial != nil {
 			findings = append(findings, finding(rule.Source, formats.Warning,
-				"%s is redundant: the deny rule at %s refuses all of it; remove one of them", rule.Rule, denial.Source))
-		} else if peer := cover(peers, rule, func(by *policy.Rule) bool { return by != rule.Rule && !redundant[by] }); peer != nil {
+				"%s is redundant: the deny rule at %s refuses all of it; remove it, or narrow that rule if the work needs it", rule.Rule, denial.Source))
+		} else if peer := cover(peers, rule, stays); peer != nil {
 			redundant[rule.Rule] = true
 			findings = append(findings, finding(rule.Source, formats.Warning,
-				"%s is redundant: the rule at %s covers it; remove one of them", rule.Rule, peer.Source))
+				"%s is redundant: the rule at %s covers it; remove this one", rule.Rule, peer.Source))
 		}
 	}
 	slices.Reverse(findings)
