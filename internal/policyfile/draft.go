@@ -114,13 +114,30 @@ func (d *draft) forget(rule policy.Rule) {
 	folded := rule.String()
 	var splices []splice
 	for _, list := range policy.Lists {
+		keptLine := 0
 		for _, item := range d.root.Get(list.String()).Items() {
-			if spells(item.Word(), folded) {
-				splices = append(splices, d.removal(item)...)
+			if !spells(item.Word(), folded) {
+				keptLine = item.Line
+				continue
+			}
+			if splices = append(splices, d.removal(item)...); item.Line != keptLine {
+				splices = append(splices, d.disown(item)...)
 			}
 		}
 	}
 	d.apply(splices...)
+}
+
+var commentAfter = regexp.MustCompile(`^[ \t,]*#[^\r\n]*`)
+
+// disown marks the comment beside an item that goes, which would otherwise seem to head the next.
+func (d *draft) disown(item *document.Node) []splice {
+	comment := commentAfter.FindString(d.text[item.End:])
+	if comment == "" {
+		return nil
+	}
+	end := item.End + len(strings.TrimRight(comment, blanks))
+	return []splice{{end, end, " (its rule was removed)"}}
 }
 
 // removal takes out an item and its comma, and its line if nothing else is there.
@@ -142,6 +159,8 @@ func (d *draft) removal(item *document.Node) []splice {
 		start, end = len(before)-1, item.End
 	case endsLine:
 		start = len(before)
+	case d.text[end] == '#' && strings.HasSuffix(d.text[:start], "["):
+		end = len(strings.TrimRight(d.text[:end], blanks))
 	}
 	return append(splices, splice{start, end, ""})
 }

@@ -26,33 +26,63 @@ type Change struct {
 // order, line endings, mode and owner, and follows a symbolic link. Readers see the old file or
 // the new one, editors take turns, and a result that would not load is refused.
 func Edit(path string, c Change) (changed bool, err error) {
+	each, err := EditAll(path, c)
+	return err == nil && each[0], err
+}
+
+// EditAll is Edit for several changes, of which it makes all or none. It reports on each.
+func EditAll(path string, changes ...Change) (changed []bool, err error) {
 	target, err := locate(path)
 	if err != nil {
-		return false, fmt.Errorf("%s cannot be edited: %w", path, err)
+		return nil, fmt.Errorf("%s cannot be edited: %w", path, err)
 	}
 	defer func() { _ = target.folder.Close() }()
 	unlock, err := target.lock()
 	if err != nil {
-		return false, fmt.Errorf("%s cannot be edited: %w", path, err)
+		return nil, fmt.Errorf("%s cannot be edited: %w", path, err)
 	}
 	defer unlock()
 	before, info, err := target.read()
 	if err != nil {
-		return false, fmt.Errorf("%s cannot be edited: %w", path, err)
+		return nil, fmt.Errorf("%s cannot be edited: %w", path, err)
 	}
-	after, err := c.apply(path, before)
-	if errors.Is(err, errMisshapen) {
-		after = before
-	} else if err != nil || bytes.Equal(before, after) {
-		return false, err
-	}
-	if err := cmp.Or(formats.Read(parseOwn(path, after)).Err(), err); err != nil {
-		return false, fmt.Errorf("%s is unchanged, since it would not load:\n%w", path, err)
+	after, changed, err := revise(path, before, changes)
+	if err != nil || bytes.Equal(before, after) {
+		return changed, err
 	}
 	if err := target.replace(after, info); err != nil {
-		return false, fmt.Errorf("%s is unchanged: %w", path, err)
+		return nil, fmt.Errorf("%s is unchanged: %w", path, err)
 	}
-	return true, nil
+	return changed, nil
+}
+
+// revise returns a file's content after the changes, if that would load.
+func revise(path string, before []byte, changes []Change) (after []byte, changed []bool, err error) {
+	d, err := newDraft(path, before)
+	if err != nil {
+		return nil, nil, err
+	}
+	mark := before[:len(before)-len(d.text)] // the byte order mark, if there is one
+	for _, c := range changes {
+		text := d.text
+		if err := c.apply(d); err != nil {
+			return nil, nil, err
+		}
+		changed = append(changed, d.text != text)
+	}
+	after = append(bytes.Clone(mark), d.text...)
+	if err := cmp.Or(faults(path, after), d.err); err != nil {
+		// The lines to name are those of the file that the user can open.
+		return nil, nil, fmt.Errorf("%s is unchanged, since it would not load:\n%w", path, cmp.Or(faults(path, before), err))
+	}
+	return after, changed, nil
+}
+
+func faults(path string, data []byte) error {
+	if len(data) == 0 {
+		return nil
+	}
+	return formats.Read(parseOwn(path, data)).Err()
 }
 
 // parseOwn parses a file as Load would: only the managed file may lock the others.
@@ -64,7 +94,7 @@ func parseOwn(path string, data []byte) *formats.File {
 	return file
 }
 
-func (c Change) apply(path string, data []byte) ([]byte, error) {
+func newDraft(path string, data []byte) (*draft, error) {
 	file := formats.Parse(path, data, nil)
 	switch {
 	case len(data) == 0:
@@ -76,8 +106,10 @@ func (c Change) apply(path string, data []byte) ([]byte, error) {
 	case !utf8.Valid(data):
 		return nil, fmt.Errorf("%s is not in UTF-8, so an edit would change its comments; save it as UTF-8", path)
 	}
-	mark := data[:len(data)-len(file.Text)] // the byte order mark, if there is one
-	d := &draft{text: file.Text, root: file.Root}
+	return &draft{text: file.Text, root: file.Root}, nil
+}
+
+func (c Change) apply(d *draft) error {
 	if c.Forget != nil {
 		d.forget(*c.Forget)
 	}
@@ -89,11 +121,11 @@ func (c Change) apply(path string, data []byte) ([]byte, error) {
 	}
 	if c.Add != nil {
 		if err := checkWritable(*c.Add, c.To); err != nil {
-			return nil, err
+			return err
 		}
 		d.add(c.To, *c.Add)
 	}
-	return append(bytes.Clone(mark), d.text...), d.err
+	return nil
 }
 
 // checkWritable refuses a rule that would be read back as another one, or not at all.

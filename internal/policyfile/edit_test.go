@@ -54,8 +54,10 @@ func TestEdit(t *testing.T) {
 		{forget, `allow = ["a.test", "x.test", "b.test"]`, `allow = ["a.test", "b.test"]`},
 		{forget, "allow = ['x.test', 'x.test.']\ndeny = ['x.test']", "allow = []\ndeny = []"},
 		{forget, "allow = [\r\n  'x.test',\r\n  'a.test',\r\n]", "allow = [\r\n  'a.test',\r\n]"},
-		{forget, "allow = [\n  'x.test', # why\n]", "allow = [\n  # why\n]"},
-		{forget, "allow = ['x.test' # a, b\n, 'a.test']", "allow = [# a, b\n 'a.test']"},
+		{forget, "allow = [\n  'x.test', # why\n]", "allow = [\n  # why (its rule was removed)\n]"},
+		{forget, "allow = ['x.test', # why\r\n  'a.test']", "allow = [ # why (its rule was removed)\r\n  'a.test']"},
+		{forget, "allow = ['a.test', 'x.test', # both\n]", "allow = ['a.test', # both\n]"},
+		{forget, "allow = ['x.test' # a, b\n, 'a.test']", "allow = [ # a, b (its rule was removed)\n 'a.test']"},
 		{forget, `allow = ["x.test:22"] # x.test`, `allow = ["x.test:22"] # x.test`},
 		{Change{Forget: rule(t, "*.com")}, `allow = [".com"]`, `allow = []`},
 
@@ -85,6 +87,12 @@ func TestEditRefusals(t *testing.T) {
 		{add, "p.toml", "allow = [[]\n]", "p.toml:1: each entry must be a string"},
 		{Change{Mode: new(policy.ModeOff)}, "p.toml", "mode = []", "p.toml:1: mode must be a string"},
 		{add, "p.toml", "[table]", "unknown key"},
+		{add, "p.toml", "[egress]\nallow = ['a.test']", `p.toml:1: unknown key "egress"`},
+		{Change{Forget: rule(t, "a.test")}, "p.toml", "[egress]\nallow = ['a.test']", `p.toml:1: unknown key "egress"`},
+		{add, "p.toml", "allow = [\n]\nmoed = 'off'", "p.toml:3: unknown key"},
+		{add, "p.toml", "allow = [a.test]", "text goes in double quotes"},
+		{add, "p.toml", "allow = [files.test]", "text goes in double quotes"},
+		{add, "p.toml", "allow = [test.example]", "text goes in double quotes"},
 		{add, "p.toml", "# caf\xe9\n", "not in UTF-8"},
 		{add, "hosts.txt", "a.test\n", "format plain"},
 		{add, "config.toml", "sandbox_mode = 'read-only'\n", "format codex"},
@@ -94,6 +102,22 @@ func TestEditRefusals(t *testing.T) {
 		if wantError(t, err, c.reason); read(t, path) != c.text {
 			t.Errorf("%q was changed", c.text)
 		}
+	}
+}
+
+func TestEditAllMakesEveryChangeOrNone(t *testing.T) {
+	const text = `allow = ["*.com", "*.org", "a.test"]`
+	path := write(t, filepath.Join(t.TempDir(), "p.toml"), text)
+	com, org, add := Change{Forget: rule(t, "*.com")}, Change{Forget: rule(t, "*.org")}, Change{Add: rule(t, "n.test")}
+	for _, changes := range [][]Change{{com, add}, {com, org, add, {Add: rule(t, "*.net")}}} {
+		_, err := EditAll(path, changes...)
+		if wantError(t, err, "public suffix"); read(t, path) != text {
+			t.Fatalf("a refused edit left %s", read(t, path))
+		}
+	}
+	changed, err := EditAll(path, com, org, add, add)
+	if must(t, err); !slices.Equal(changed, []bool{true, true, true, false}) || read(t, path) != `allow = ["a.test", "n.test"]` {
+		t.Errorf("got %v and %s", changed, read(t, path))
 	}
 }
 
@@ -170,7 +194,7 @@ func FuzzEdit(f *testing.F) {
 		if err != nil || checkWritable(added, policy.DenyList) != nil || before.Err() != nil || file.Format != formats.Native || !strings.HasSuffix(text, file.Text) {
 			return
 		}
-		edited, err := Change{Forget: rule(t, "x.test"), Add: &added, To: policy.DenyList}.apply("p.toml", []byte(text))
+		edited, _, err := revise("p.toml", []byte(text), []Change{{Forget: rule(t, "x.test"), Add: &added, To: policy.DenyList}})
 		must(t, err)
 		after := formats.Read(parseOwn("p.toml", edited))
 		must(t, after.Err())

@@ -91,9 +91,7 @@ func (m machine) readOwn(s Sources, loaded *Loaded) (*formats.List, error) {
 	if loaded.Foreign {
 		list.Require(file)
 	} else if !file.HasList {
-		list.Remarks = append(list.Remarks, formats.Remark{
-			Source: policy.Source{File: file.Path}, Effect: formats.Surprise, Message: "no list here: hosts go in allow = [...], and agents in presets = [...]",
-		})
+		list.Remarks = append(list.Remarks, formats.Remark{Source: policy.Source{File: file.Path}, Effect: formats.Surprise, Message: file.NoList()})
 	}
 	return list, nil
 }
