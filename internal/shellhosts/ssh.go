@@ -61,6 +61,10 @@ func (f *finder) route(options []option, portFlag string) route {
 			r.host = cmp.Or(r.host, o.value)
 		case "proxycommand":
 			r.command = cmp.Or(r.command, o.value)
+		case "F":
+			if o.value.text != "none" {
+				f.hostsIn(o.value)
+			}
 		case "J", "proxyjump":
 			f.jumps(o.value)
 		}

@@ -119,6 +119,19 @@ func (f *finder) add(w word, target string) {
 	f.targets.add(target)
 }
 
+// hostsIn gives up on a file from which a program takes its hosts. wget also takes a URL for one.
+func (f *finder) hostsIn(file word) {
+	name := file.text
+	if scheme, authority := splitURL(name); scheme != "" {
+		name = scheme + "://" + authority
+	} else if name == "-" {
+		name = "standard input"
+	}
+	if name != "/dev/null" {
+		f.unknown.add("the content of " + word{source: name}.shown())
+	}
+}
+
 func (f *finder) giveUp(w word) {
 	f.claimed[w.node] = true
 	f.unknown.add(w.shown())

@@ -39,7 +39,13 @@ func (f *finder) curl(args []word) {
 	for _, o := range options {
 		switch o.name {
 		case "url":
-			urls = append(urls, o.value)
+			if file, found := strings.CutPrefix(o.value.text, "@"); found {
+				f.hostsIn(o.value.with(file))
+			} else {
+				urls = append(urls, o.value)
+			}
+		case "K", "config":
+			f.hostsIn(o.value)
 		case "proto-default":
 			scheme = o.value.text[:min(len(o.value.text), maxShared)]
 		case "x", "proxy", "preproxy", "proxy1.0", "socks4", "socks4a", "socks5", "socks5-hostname":
@@ -91,8 +97,11 @@ func (f *finder) curlConnectTo(w word) {
 func (f *finder) wget(args []word) {
 	options, urls := wgetGrammar.all(args)
 	for _, o := range options {
-		if o.name == "e" || o.name == "execute" {
+		switch o.name {
+		case "e", "execute":
 			f.assignment(o.value)
+		case "i", "input-file", "config":
+			f.hostsIn(o.value)
 		}
 	}
 	for _, url := range urls {
