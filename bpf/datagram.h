@@ -73,7 +73,10 @@ VERIFIED_ONCE int judge_udp(struct __sk_buff *skb, struct socket_state *state, c
 	// A lookup goes to the daemon or nowhere, whoever may have taken its port.
 	if (state->daemon_port == q.peer.port && state->daemon_port && is_loopback(&q.peer.addr))
 		return REFUSE;
-	q.own = local && (recipient == LISTENER_OWN || recipient == LISTENER_NONE);
+	// At an address of another device, the lookup misses a service that is bound to that device.
+	bool is_certain = recipient == LISTENER_OWN || is_loopback(&q.peer.addr);
+
+	q.own = local && is_certain && recipient <= LISTENER_SHARED;
 	decide(&q);
 	if (recipient == LISTENER_OTHER_DAEMON)
 		answer(&q, VERDICT_DENY, REASON_PRIVATE);

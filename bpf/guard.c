@@ -3,6 +3,7 @@
 // The guard's programs form one object, because they share its maps.
 
 #include "sockets.h"
+#include "options.h"
 #include "egress.h"
 #include "ingress.h"
 #include "unix.h"

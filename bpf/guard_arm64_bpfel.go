@@ -225,7 +225,7 @@ type GuardSocketState struct {
 	Own           uint8
 	NeedsLoopback uint8
 	Verdict       uint8
-	Unused        uint8
+	SharesPort    uint8
 	DaemonPort    uint32
 	Netns         uint64
 	Who           GuardProcess
@@ -305,6 +305,8 @@ const (
 	GuardProgGetpeername4  = "getpeername4"
 	GuardProgGetpeername6  = "getpeername6"
 	GuardProgIngress       = "ingress"
+	GuardProgPostBind4     = "post_bind4"
+	GuardProgPostBind6     = "post_bind6"
 	GuardProgQueryHello    = "query_hello"
 	GuardProgQueryVerdict  = "query_verdict"
 	GuardProgRecvmsg4      = "recvmsg4"
@@ -312,6 +314,7 @@ const (
 	GuardProgSendmsg4      = "sendmsg4"
 	GuardProgSendmsg6      = "sendmsg6"
 	GuardProgSendmsgUnix   = "sendmsg_unix"
+	GuardProgSetsockopt    = "setsockopt"
 	GuardProgSockCreate    = "sock_create"
 	GuardVarCanReadKernel  = "can_read_kernel"
 	GuardVarExported       = "exported"
@@ -366,6 +369,8 @@ type GuardProgramSpecs struct {
 	Getpeername4 *ebpf.ProgramSpec `ebpf:"getpeername4"`
 	Getpeername6 *ebpf.ProgramSpec `ebpf:"getpeername6"`
 	Ingress      *ebpf.ProgramSpec `ebpf:"ingress"`
+	PostBind4    *ebpf.ProgramSpec `ebpf:"post_bind4"`
+	PostBind6    *ebpf.ProgramSpec `ebpf:"post_bind6"`
 	QueryHello   *ebpf.ProgramSpec `ebpf:"query_hello"`
 	QueryVerdict *ebpf.ProgramSpec `ebpf:"query_verdict"`
 	Recvmsg4     *ebpf.ProgramSpec `ebpf:"recvmsg4"`
@@ -373,6 +378,7 @@ type GuardProgramSpecs struct {
 	Sendmsg4     *ebpf.ProgramSpec `ebpf:"sendmsg4"`
 	Sendmsg6     *ebpf.ProgramSpec `ebpf:"sendmsg6"`
 	SendmsgUnix  *ebpf.ProgramSpec `ebpf:"sendmsg_unix"`
+	Setsockopt   *ebpf.ProgramSpec `ebpf:"setsockopt"`
 	SockCreate   *ebpf.ProgramSpec `ebpf:"sock_create"`
 }
 
@@ -484,6 +490,8 @@ type GuardPrograms struct {
 	Getpeername4 *ebpf.Program `ebpf:"getpeername4"`
 	Getpeername6 *ebpf.Program `ebpf:"getpeername6"`
 	Ingress      *ebpf.Program `ebpf:"ingress"`
+	PostBind4    *ebpf.Program `ebpf:"post_bind4"`
+	PostBind6    *ebpf.Program `ebpf:"post_bind6"`
 	QueryHello   *ebpf.Program `ebpf:"query_hello"`
 	QueryVerdict *ebpf.Program `ebpf:"query_verdict"`
 	Recvmsg4     *ebpf.Program `ebpf:"recvmsg4"`
@@ -491,6 +499,7 @@ type GuardPrograms struct {
 	Sendmsg4     *ebpf.Program `ebpf:"sendmsg4"`
 	Sendmsg6     *ebpf.Program `ebpf:"sendmsg6"`
 	SendmsgUnix  *ebpf.Program `ebpf:"sendmsg_unix"`
+	Setsockopt   *ebpf.Program `ebpf:"setsockopt"`
 	SockCreate   *ebpf.Program `ebpf:"sock_create"`
 }
 
@@ -503,6 +512,8 @@ func (p *GuardPrograms) Close() error {
 		p.Getpeername4,
 		p.Getpeername6,
 		p.Ingress,
+		p.PostBind4,
+		p.PostBind6,
 		p.QueryHello,
 		p.QueryVerdict,
 		p.Recvmsg4,
@@ -510,6 +521,7 @@ func (p *GuardPrograms) Close() error {
 		p.Sendmsg4,
 		p.Sendmsg6,
 		p.SendmsgUnix,
+		p.Setsockopt,
 		p.SockCreate,
 	)
 }

@@ -49,6 +49,11 @@ struct sk_buff {
 	unsigned char *head;
 };
 
+struct sock_common {
+	unsigned char skc_reuse : 4;
+	unsigned char skc_reuseport : 1;
+};
+
 struct skb_shared_info {
 	__u8 flags;
 };

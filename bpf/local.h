@@ -7,6 +7,7 @@
 enum listener {
 	LISTENER_NONE,
 	LISTENER_OWN,    // a socket of the guarded cgroup
+	LISTENER_SHARED, // the same, for UDP, on a port that others may be bound to as well
 	LISTENER_DAEMON, // this guard's
 	LISTENER_OTHER_DAEMON,
 	LISTENER_OTHER,
@@ -56,9 +57,11 @@ static __always_inline bool stays_here(struct __sk_buff *skb, const struct socke
 static __always_inline enum listener classify(struct bpf_sock *sk)
 {
 	struct settings *settings = current_settings();
+	struct socket_state *state = bpf_sk_storage_get(&sockets, sk, NULL, 0);
 
-	if (bpf_sk_storage_get(&sockets, sk, NULL, 0))
-		return LISTENER_OWN;
+	if (state)
+		return sk->type == SOCK_DGRAM && (state->shares_port || sk->bound_dev_if) ? LISTENER_SHARED
+		                                                                          : LISTENER_OWN;
 	if ((sk->priority & TAG_MASK) != TAG_PREFIX)
 		return LISTENER_OTHER;
 	return settings && sk->priority == settings->tag ? LISTENER_DAEMON : LISTENER_OTHER_DAEMON;

@@ -182,7 +182,7 @@ struct socket_state {
 	__u8 own;            // the peer is the agent's socket; inbound, any program of this machine
 	__u8 needs_loopback; // it was admitted as staying on this machine
 	__u8 verdict;
-	__u8 unused;
+	__u8 shares_port;  // another socket may be bound to its port, and get the packets meant for it
 	__u32 daemon_port; // where it was redirected
 	__u64 netns;
 	struct process who;

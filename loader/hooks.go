@@ -18,7 +18,7 @@ var (
 	callHooks = []string{
 		bpf.GuardProgSockCreate, bpf.GuardProgRecvmsg4, bpf.GuardProgRecvmsg6, bpf.GuardProgGetpeername4,
 		bpf.GuardProgGetpeername6, bpf.GuardProgConnect4, bpf.GuardProgConnect6, bpf.GuardProgSendmsg4,
-		bpf.GuardProgSendmsg6,
+		bpf.GuardProgSendmsg6, bpf.GuardProgSetsockopt, bpf.GuardProgPostBind4, bpf.GuardProgPostBind6,
 	}
 	unixHooks   = []string{bpf.GuardProgConnectUnix, bpf.GuardProgSendmsgUnix}
 	packetHooks = []string{bpf.GuardProgIngress, bpf.GuardProgEgress}
@@ -94,16 +94,27 @@ func detach(path string) error {
 
 func (g *Guard) linkPath(hook string) string { return filepath.Join(g.dir, linkPrefix+hook) }
 
-// isAttached is false too for the pin of a removed cgroup, whose link reports id 0.
-func (g *Guard) isAttached(hook string, cgroupID uint64) bool {
+// cgroupOf returns the id of the cgroup that a hook is on, or 0.
+func (g *Guard) cgroupOf(hook string) uint64 {
 	pinned, err := link.LoadPinnedLink(g.linkPath(hook), nil)
 	if err != nil {
-		return false
+		return 0
 	}
 	defer pinned.Close()
 	info, err := pinned.Info()
-	return err == nil && cgroupID != 0 && info.Cgroup() != nil && info.Cgroup().CgroupId == cgroupID
+	if err != nil || info.Cgroup() == nil {
+		return 0
+	}
+	return info.Cgroup().CgroupId
 }
+
+func (g *Guard) isAttached(hook string, cgroupID uint64) bool {
+	return cgroupID != 0 && g.cgroupOf(hook) == cgroupID
+}
+
+// HoldsACgroup reports whether packets are judged for any cgroup. A removed one keeps its hooks
+// until its last socket has closed.
+func (g *Guard) HoldsACgroup() bool { return g.cgroupOf(bpf.GuardProgEgress) != 0 }
 
 // Hooks asks the kernel which hooks are on the cgroup with that id, and which are not.
 func (g *Guard) Hooks(cgroupID uint64) (attached, missing []string) {

@@ -58,11 +58,12 @@ func (g *Guard) Apply(p *policy.Policy, pauseUntil time.Duration, daemon Daemon)
 	if err != nil {
 		return err
 	}
-	err = g.switchTo(bpf.GuardSettings{
+	next := bpf.GuardSettings{
 		PauseUntil: uint64(pauseUntil), ListenSet: uint64(listen), HomeNetns: daemon.Netns, PidNamespace: daemon.PIDNamespace,
 		Tag: daemon.Tag, Mode: uint8(p.Mode.Value), Lenient: toFlag(!p.Strict.Value), Table: half,
 		HasRules: toFlag(len(table) > 0),
-	})
+	}
+	err = g.switchTo(func(settings *bpf.GuardSettings) { *settings = next })
 	if err == nil {
 		g.rules.held, held = held, g.rules.held
 	}
@@ -71,16 +72,20 @@ func (g *Guard) Apply(p *policy.Policy, pauseUntil time.Duration, daemon Daemon)
 
 // EndPause ends a pause in a guard that has no daemon.
 func (g *Guard) EndPause() error {
-	_, settings, err := g.current()
-	if err != nil {
-		return err
-	}
-	settings.PauseUntil = 0
-	return g.switchTo(settings)
+	return g.switchTo(func(settings *bpf.GuardSettings) { settings.PauseUntil = 0 })
 }
 
-func (g *Guard) switchTo(settings bpf.GuardSettings) error {
+// JudgeAgain has every open socket judged again at its next packet.
+func (g *Guard) JudgeAgain() error { return g.switchTo(func(*bpf.GuardSettings) {}) }
+
+// switchTo starts a new generation, whose settings are the present ones after edit.
+func (g *Guard) switchTo(edit func(*bpf.GuardSettings)) error {
 	return g.changeSwitches(func(switches *bpf.GuardSwitches) error {
+		_, settings, err := g.current()
+		if err != nil {
+			return err
+		}
+		edit(&settings)
 		switches.Generation++
 		return g.maps[bpf.GuardMapSettings].Put(switches.Generation&1, &settings)
 	})

@@ -50,6 +50,11 @@ func (s *SocketState) Destination(id SocketID) netip.AddrPort {
 // Redirected reports whether it leads to the daemon.
 func (s *SocketState) Redirected() bool { return s.raw.Role == uint8(bpf.GuardRoleROLE_REDIRECTED) }
 
+// Settled is false for an outbound connection whose first bytes have yet to pass the name check.
+func (s *SocketState) Settled() bool {
+	return s.Inbound() || s.raw.Phase == uint8(bpf.GuardPhasePHASE_ADMITTED)
+}
+
 // Judged is false for an accepted socket that has sent nothing yet.
 func (s *SocketState) Judged() bool {
 	return !s.Inbound() || s.raw.Phase != uint8(bpf.GuardPhasePHASE_OPENING) || s.raw.Own != 0

@@ -116,27 +116,30 @@ func TestSourceRoutesLeadNowhere(t *testing.T) {
 		t.Run(network, func(t *testing.T) {
 			l := lab.New(t)
 			listed, unlisted := echoPair(l)
-			guard := l.Attach(allow(listed.V4, listed.V6))
-			events := guard.Tail()
-			wire := l.World.Capture()
 			destination, hop := listed.V4, unlisted.V4
 			if network[3] == '6' {
 				destination, hop = listed.V6, unlisted.V6
 			}
-			// The route is set on an open connection, which the guard has already let through.
-			attempt := func(c *lab.Cgroup) {
+			route := func(c *lab.Cgroup) (net.Conn, error) {
 				conn := connect(t, c, network, lab.At(destination, echoPort))
 				must(t, echo(conn, "direct"))
-				must(t, onSocket(conn, routeThrough(hop)))
-				_, _ = conn.Write([]byte(contraband)) // Only UDP learns of a refusal here.
+				return conn, onSocket(conn, routeThrough(hop))
 			}
+			older, err := route(l.Cgroup("agent.slice"))
+			must(t, err)
+			guard := l.Attach(allow(listed.V4, listed.V6))
+			wire := l.World.Capture()
 
-			attempt(guard.Cgroup)
-			events.Await(lab.Event{Verdict: "deny"})
+			_, err = route(guard.Cgroup)
+			wantErrno(t, err, syscall.EPERM)
+			_, _ = older.Write([]byte(contraband)) // Only UDP learns of a refusal here.
+			guard.Daemon.Await("protocol")
 			if wire.Reached(hop) || wire.Carried(contraband) {
 				t.Fatal("a routed packet got out")
 			}
-			attempt(l.Outside)
+			control, err := route(l.Outside)
+			must(t, err)
+			_, _ = control.Write([]byte(contraband))
 			l.Eventually("the control", func() bool { return wire.Reached(hop) })
 		})
 	}

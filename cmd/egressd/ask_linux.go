@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -51,6 +52,8 @@ func (f *askFlags) run(cmd *cobra.Command) error {
 		return f.answer(cmd, f.approve, choice{approve: true, lasting: f.always})
 	case cmd.Flags().Changed("refuse"):
 		return f.answer(cmd, f.refuse, choice{lasting: f.always})
+	case f.always:
+		return usageError(cmd, errors.New("--always goes with --approve or --refuse"))
 	default:
 		return f.converse(cmd)
 	}
@@ -87,6 +90,9 @@ func (f *askFlags) answer(cmd *cobra.Command, host string, c choice) error {
 		rule, err := policy.ParseRule(answered)
 		if err == nil && c.lasting {
 			err = f.editor.apply(cmd, policyfile.Change{Add: &rule, To: list})
+			if err == nil && c.approve && rule.Kind == policy.NameRule && !rule.HasPorts() {
+				tell(cmd.ErrOrStderr(), "that rule opens ports 443 and 80; for another, use `egressd allow %s:PORT`", rule)
+			}
 		}
 		if err != nil {
 			return err

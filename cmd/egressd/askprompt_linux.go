@@ -35,7 +35,7 @@ func (f *askFlags) converse(cmd *cobra.Command) error {
 	if _, err := f.questions(); err != nil {
 		return err
 	}
-	tell(cmd.ErrOrStderr(), "waiting for questions; Ctrl-C leaves")
+	tell(cmd.ErrOrStderr(), "waiting for questions, which only watch mode asks; Ctrl-C leaves")
 	input := bufio.NewReader(os.Stdin)
 	for {
 		questions, err := f.questions()

@@ -11,12 +11,12 @@ import (
 
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/egressd/egressd/cgroup"
 	"github.com/egressd/egressd/internal/container"
 	"github.com/egressd/egressd/internal/daemon"
 	"github.com/egressd/egressd/internal/event"
+	"github.com/egressd/egressd/internal/policyfile"
 	"github.com/egressd/egressd/internal/printable"
 	"github.com/egressd/egressd/loader"
 )
@@ -86,8 +86,8 @@ func (f *attachFlags) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	options := daemon.Options{Group: group, Sources: f.policy.Sources, Loaded: loaded, Log: log, Hub: event.NewHub(), Restart: restartCommand(cmd)}
-	return serveGuard(options, event.NewPrinter(cmd.OutOrStdout(), format), scrapes)
+	options := daemon.Options{Group: group, Sources: f.policy.Sources, Loaded: loaded, Log: log, Hub: event.NewHub(), Restart: f.restartCommand}
+	return f.serve(options, event.NewPrinter(cmd.OutOrStdout(), format), scrapes)
 }
 
 func (f *attachFlags) group(cmd *cobra.Command) (cgroup.Group, error) {
@@ -108,24 +108,38 @@ func (f *attachFlags) group(cmd *cobra.Command) (cgroup.Group, error) {
 	return group, err
 }
 
-// restartCommand is what starts this daemon again with the same policy.
-func restartCommand(cmd *cobra.Command) string {
+// arguments returns those that start this daemon again, with its policy from sources.
+func (f *attachFlags) arguments(sources policyfile.Sources) []string {
+	words := []string{"attach"}
+	add := func(flag string, values ...string) {
+		for _, value := range values {
+			if value != "" {
+				words = append(words, "--"+flag, value)
+			}
+		}
+	}
+	if sources.File != "" {
+		sources.File, _ = filepath.Abs(sources.File) // it has been read by that name
+	}
+	add("cgroup", f.guard.spec)
+	add("container", f.container)
+	add("policy", sources.File)
+	add("preset", sources.Presets...)
+	add("allow", sources.Allow...)
+	add("deny", sources.Deny...)
+	add("mode", sources.Mode)
+	add("metrics", f.metrics)
+	if f.logFormat != "plain" {
+		add("log-format", f.logFormat)
+	}
+	return words
+}
+
+func (f *attachFlags) restartCommand(sources policyfile.Sources) string {
 	if self, _ := cgroup.Of(os.Getpid()); strings.HasPrefix(path.Base(self.Name), "egressd@") {
 		return printable.Command("sudo", "systemctl", "restart", path.Base(self.Name))
 	}
-	words := []string{"sudo", "egressd", "attach"}
-	cmd.Flags().Visit(func(flag *pflag.Flag) {
-		values := []string{flag.Value.String()}
-		if list, isList := flag.Value.(pflag.SliceValue); isList {
-			values = list.GetSlice()
-		} else if flag.Name == "policy" {
-			values[0], _ = filepath.Abs(values[0]) // it has been read by that name
-		}
-		for _, value := range values {
-			words = append(words, "--"+flag.Name, value)
-		}
-	})
-	return printable.Command(words...)
+	return "sudo egressd " + printable.Command(f.arguments(sources)...)
 }
 
 func (f *attachFlags) runSeal(cmd *cobra.Command) error {

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
 
 	"github.com/egressd/egressd/internal/control"
 	"github.com/egressd/egressd/internal/policyfile"
@@ -39,7 +40,8 @@ func (e *editor) apply(cmd *cobra.Command, changes ...policyfile.Change) error {
 	if err := mayChange(); err != nil {
 		return err
 	}
-	users := runningGuards()
+	unix.Umask(0o022) // a new policy folder is for everyone to read
+	users := runningGuards(cmd)
 	path, err := e.choose(users)
 	if err != nil {
 		return err
@@ -64,10 +66,13 @@ func (e *editor) apply(cmd *cobra.Command, changes ...policyfile.Change) error {
 	return nil
 }
 
-func runningGuards() []fileUser {
+func runningGuards(cmd *cobra.Command) []fileUser {
 	var users []fileUser
 	for _, guard := range registry.List() {
-		if reply, err := control.Call(guard, control.Request{Op: control.OpFile}); err == nil {
+		reply, err := control.Call(guard, control.Request{Op: control.OpFile})
+		if _, isStopped := errors.AsType[*control.StoppedError](err); isStopped {
+			tell(cmd.ErrOrStderr(), "%v; it takes no edit until then, and needs `egressd reload` after", err)
+		} else if err == nil {
 			users = append(users, fileUser{guard, *reply.File})
 		}
 	}

@@ -9,7 +9,6 @@ import (
 
 	"github.com/egressd/egressd/internal/explain"
 	"github.com/egressd/egressd/internal/shellhosts"
-	"github.com/egressd/egressd/policy"
 )
 
 func init() { register(newExplainCommand) }
@@ -90,5 +89,9 @@ func (f *explainFlags) explain(cmd *cobra.Command, targets []string) ([]explain.
 	if err != nil {
 		return nil, err
 	}
-	return explain.All(p, targets, func(policy.Target) bool { return false })
+	explanations, err := explain.All(p, targets, f.live.isOwn)
+	for i := range explanations {
+		explanations[i].Aim(f.policy.aim)
+	}
+	return explanations, err
 }

@@ -6,9 +6,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/egressd/egressd/cgroup"
 	"github.com/egressd/egressd/internal/control"
+	"github.com/egressd/egressd/internal/daemon"
+	"github.com/egressd/egressd/internal/event"
 	"github.com/egressd/egressd/internal/explain"
 	"github.com/egressd/egressd/internal/registry"
+	"github.com/egressd/egressd/policy"
 )
 
 // liveExplainer asks a running guard.
@@ -27,8 +31,14 @@ func (l *liveExplainer) explain(cmd *cobra.Command, targets []string) (_ []expla
 	}
 	if len(registry.List()) > 1 {
 		for i := range reply.Explanations {
-			reply.Explanations[i].NameGuard()
+			reply.Explanations[i].Aim(event.Aim{Guard: true})
 		}
 	}
 	return reply.Explanations, true, err
+}
+
+// isOwn tells ordinary Unix sockets from those of services that would act for the agent. With no
+// guard, the agent has no other socket.
+func (*liveExplainer) isOwn(t policy.Target) bool {
+	return t.Proto == policy.Unix && !daemon.IsExit(cgroup.Group{Name: "agent.slice"}, t.Host)
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/egressd/egressd/internal/explain"
+	"github.com/egressd/egressd/policy"
 )
 
 // liveExplainer never answers: guards run only on Linux.
@@ -16,3 +17,5 @@ func (liveExplainer) add(*cobra.Command) {}
 func (liveExplainer) explain(*cobra.Command, []string) (_ []explain.Explanation, answered bool, _ error) {
 	return nil, false, nil
 }
+
+func (liveExplainer) isOwn(policy.Target) bool { return false }

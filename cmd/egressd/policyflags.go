@@ -7,12 +7,16 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/egressd/egressd/internal/event"
 	"github.com/egressd/egressd/internal/policyfile"
 	"github.com/egressd/egressd/policy"
 )
 
 // policyFlags are the flags that say which policy a command works with.
-type policyFlags struct{ policyfile.Sources }
+type policyFlags struct {
+	policyfile.Sources
+	aim event.Aim // how a remedy reaches this policy, once it has been read
+}
 
 var policyFlagNames = []string{"policy", "allow", "deny", "preset", "mode"}
 
@@ -40,7 +44,11 @@ func (f *policyFlags) read(cmd *cobra.Command) (policyfile.Loaded, error) {
 	if f.File == "" && cmd.Flags().Changed("policy") {
 		return policyfile.Loaded{}, errors.New("--policy is empty: name a file")
 	}
-	return policyfile.Load(f.Sources)
+	loaded, err := policyfile.Load(f.Sources)
+	if f.File != "" {
+		f.aim = event.Aim{File: f.File, Foreign: loaded.Foreign}
+	}
+	return loaded, err
 }
 
 // load returns the policy, and prints its warnings.

@@ -157,7 +157,7 @@ func (f *runFlags) runAlone(cmd *cobra.Command, args []string) (status int, err 
 	// The guard goes only once nothing is left that it would set free.
 	destroyErr := o.Group.Destroy()
 	d.Close()
-	(<-summary).Print(cmd.ErrOrStderr())
+	(<-summary).Print(cmd.ErrOrStderr(), f.policy.aim)
 	if destroyErr != nil {
 		return status, errors.Join(err, destroyErr)
 	}

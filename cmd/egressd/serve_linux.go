@@ -22,7 +22,8 @@ import (
 	"github.com/egressd/egressd/internal/slice"
 )
 
-func serveGuard(o daemon.Options, printer *event.Printer, scrapes net.Listener) error {
+// serve is the life of a daemon, from its start to its last words.
+func (f *attachFlags) serve(o daemon.Options, printer *event.Printer, scrapes net.Listener) error {
 	signals := make(chan os.Signal, 4)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 	signal.Ignore(syscall.SIGPIPE) // lookups must not end with the reader of the output
@@ -52,13 +53,13 @@ func serveGuard(o daemon.Options, printer *event.Printer, scrapes net.Listener) 
 		if scrapes != nil {
 			scrapes.Close()
 		}
-		return makeWay(d, signals, o.Log)
+		return makeWay(d, f.arguments(d.Sources()), signals, o.Log)
 	}
 	if detached {
 		o.Log.Info().Msgf("%s is being detached", o.Group.Name)
 	} else {
 		o.Log.Info().Msgf("the guard on %s stays, and its lookups now fail. Restart the daemon with `%s`, or remove the guard with `%s`.",
-			o.Group.Name, o.Restart, printable.Command("sudo", "egressd", "detach", "--cgroup", o.Group.Name))
+			o.Group.Name, o.Restart(d.Sources()), printable.Command("sudo", "egressd", "detach", "--cgroup", o.Group.Name))
 	}
 	return nil
 }

@@ -50,10 +50,14 @@ func newStatusCommand() *cobra.Command {
 
 func readStatus(guard *guardFlag) (*control.Status, error) {
 	entry, reply, err := guard.call(control.Request{Op: control.OpStatus})
-	if errors.Is(err, control.ErrNoDaemon) && os.Geteuid() == 0 {
-		reply.Status, err = daemon.Inspect(entry.Name)
+	stopped, isStopped := errors.AsType[*control.StoppedError](err)
+	if (isStopped || errors.Is(err, control.ErrNoDaemon)) && os.Geteuid() == 0 {
+		if reply.Status, err = daemon.Inspect(entry.Name); err == nil && isStopped {
+			reply.Status.Stopped = true
+			reply.Status.Warnings = append(reply.Status.Warnings, stopped.Error())
+		}
 	}
-	if errors.Is(err, errNoGuard) || errors.Is(err, loader.ErrNotPinned) || errors.Is(err, control.ErrNoDaemon) {
+	if err != nil && isStopped || errors.Is(err, errNoGuard) || errors.Is(err, loader.ErrNotPinned) || errors.Is(err, control.ErrNoDaemon) {
 		return &control.Status{Cgroup: entry.Name, Warnings: []string{err.Error()}}, nil
 	}
 	return reply.Status, err

@@ -44,6 +44,7 @@ func suggestPolicy(cmd *cobra.Command, past *pastFlags) error {
 		if err != nil {
 			return err
 		}
+		tell(cmd.ErrOrStderr(), "no daemon is running to say which policy was in force, so this builds on %s", loaded.File)
 		return daemon.Suggest(cmd.OutOrStdout(), guard, since, loaded)
 	} else if err != nil {
 		return err

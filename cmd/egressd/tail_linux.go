@@ -67,7 +67,7 @@ func (f *tailFlags) run(cmd *cobra.Command) error {
 func (f *tailFlags) follow(cmd *cobra.Command, guard registry.Entry, since time.Time, printer *event.Printer) error {
 	for waiting := false; slices.Contains(registry.List(), guard); time.Sleep(reconnectPoll) {
 		stream, reply, err := control.Open(guard, control.Request{Op: control.OpTail, All: f.all})
-		if errors.Is(err, control.ErrNoDaemon) {
+		if _, isStopped := errors.AsType[*control.StoppedError](err); isStopped || errors.Is(err, control.ErrNoDaemon) {
 			if !waiting {
 				tell(cmd.ErrOrStderr(), "waiting for the daemon of %s", guard.Name)
 			}

@@ -23,7 +23,7 @@ func newUpgradeCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "upgrade",
 		Short: "Have each running daemon start again from its replaced binary",
-		Long: "Have each running daemon start again from its replaced binary, with the same flags.\n\n" +
+		Long: "Have each running daemon start again from its replaced binary, with the same policy.\n\n" +
 			"Unlike a restart, this keeps the plain HTTP and proxy connections that a daemon carries.\nThe packages run it for you.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -61,16 +61,16 @@ func upgrade(cmd *cobra.Command, guard registry.Entry) error {
 
 // makeWay starts the daemon's successor. That takes this process's place, unless there are relayed
 // connections to keep: this one then stays, as its parent, so whoever started it sees no change.
-func makeWay(old *daemon.Daemon, signals <-chan os.Signal, log zerolog.Logger) error {
+func makeWay(old *daemon.Daemon, args []string, signals <-chan os.Signal, log zerolog.Logger) error {
 	binary, err := os.Executable()
 	if err != nil {
 		return err
 	}
 	if !old.Carrying() {
-		return fmt.Errorf("start %s: %w", binary, syscall.Exec(binary, os.Args, os.Environ()))
+		return fmt.Errorf("start %s: %w", binary, syscall.Exec(binary, append(os.Args[:1:1], args...), os.Environ()))
 	}
 	log.Info().Msg("starting a new daemon; this process stays for the connections that it carries")
-	successor := exec.Command(binary, os.Args[1:]...)
+	successor := exec.Command(binary, args...)
 	successor.Stdout, successor.Stderr = os.Stdout, os.Stderr
 	successor.Env = append(os.Environ(), "NOTIFY_SOCKET=")
 	successor.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}

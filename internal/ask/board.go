@@ -17,11 +17,11 @@ const (
 	Patience = 45 * time.Second
 	// listedFor keeps a question up after that, so that an approval can serve the next try.
 	listedFor = 10 * time.Minute
-	// answerCovers is how long an answer also stands for the same process, whose one request may
+	// AnswerCovers is how long an answer also stands for the same process, whose one request may
 	// take several lookups: IPv4, IPv6, retries and search suffixes.
-	answerCovers = 10 * time.Second
-	// UnusedApprovalLasts is how long an approval waits for the next try, if no request was held.
-	UnusedApprovalLasts = time.Minute
+	AnswerCovers = 10 * time.Second
+	// unusedApprovalLasts is how long an approval waits for the next try, if no request was held.
+	unusedApprovalLasts = time.Minute
 
 	// A flood fills its own program's or domain's share, and so cannot bury other questions.
 	maxQuestions  = 128
@@ -96,10 +96,10 @@ func (b *Board) Ask(rule policy.Rule, pid uint32, comm string) (_ Outcome, settl
 
 // covers reports whether the answer stands for this process.
 func (e *entry) covers(pid uint32) bool {
-	if e.unused && time.Since(e.at) < UnusedApprovalLasts {
+	if e.unused && time.Since(e.at) < unusedApprovalLasts {
 		e.unused, e.at, e.askers = false, time.Now(), append(e.askers, pid)
 	}
-	return slices.Contains(e.askers, pid) && time.Since(e.at) < answerCovers
+	return slices.Contains(e.askers, pid) && time.Since(e.at) < AnswerCovers
 }
 
 // open puts a question, in the place of its earlier round if it had one.
@@ -181,6 +181,17 @@ func (b *Board) Knows(host string) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.find(host) != nil
+}
+
+// StillApproves reports whether an approval still waits for its request, or that has only just begun.
+func (b *Board) StillApproves(rule policy.Rule) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	e := b.find(rule.String())
+	if e == nil || e.outcome != Approved {
+		return false
+	}
+	return time.Since(e.at) < AnswerCovers || e.unused && time.Since(e.at) < unusedApprovalLasts
 }
 
 // Questions lists the questions that have had no answer, oldest first.

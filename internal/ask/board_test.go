@@ -50,7 +50,7 @@ func TestAnApprovalServesOneRequest(t *testing.T) {
 		<-settled
 		want(t, &board, "a.test", 1, Approved)
 		want(t, &board, "a.test", 1, Approved) // its lookup for the other family
-		time.Sleep(answerCovers)
+		time.Sleep(AnswerCovers)
 		<-want(t, &board, "a.test", 1, Waiting)
 	})
 }

@@ -3,22 +3,43 @@
 package control
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"net"
+	"os"
 	"time"
 
 	"github.com/egressd/egressd/internal/event"
 	"github.com/egressd/egressd/internal/registry"
 )
 
-// replyTimeout is far longer than the largest reload. It ends the wait for a stopped daemon.
+// replyTimeout is far longer than the largest reload.
 const replyTimeout = 30 * time.Second
 
 // ErrNoDaemon is the error for a guard whose daemon does not answer.
 var ErrNoDaemon = errors.New("its daemon is not running")
+
+// StoppedError is the error for a daemon that a signal has stopped, as Ctrl-Z does.
+type StoppedError struct {
+	Guard string
+	PID   int
+}
+
+func (e *StoppedError) Error() string {
+	return fmt.Sprintf("%s: its daemon is stopped, so lookups hang; resume it with `fg`, or `sudo kill -CONT %d`", e.Guard, e.PID)
+}
+
+func isStopped(conn *net.UnixConn) (pid int, stopped bool) {
+	peer, err := peerOf(conn)
+	if err != nil {
+		return 0, false
+	}
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", peer.Pid))
+	return int(peer.Pid), bytes.Contains(status, []byte("\nState:\tT"))
+}
 
 // Call sends one request to a guard's daemon. A refusal comes back as an error.
 func Call(guard registry.Entry, request Request) (Reply, error) {
@@ -37,15 +58,19 @@ type Stream struct {
 
 // Open is Call for a request whose reply has events after it.
 func Open(guard registry.Entry, request Request) (_ *Stream, reply Reply, err error) {
-	conn, err := net.Dial("unix", guard.Socket())
+	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: guard.Socket()})
 	if errors.Is(err, fs.ErrPermission) {
 		return nil, reply, fmt.Errorf("%s: %w: use sudo, or join the group %s", guard.Name, fs.ErrPermission, registry.ReadersGroup)
 	} else if err != nil {
 		return nil, reply, fmt.Errorf("%s: %w; start it with `%s`", guard.Name, ErrNoDaemon, guard.Restart())
 	}
+	if pid, stopped := isStopped(conn); stopped {
+		conn.Close()
+		return nil, reply, &StoppedError{guard.Name, pid}
+	}
 	stream := &Stream{conn, json.NewDecoder(conn)}
 	if err = stream.exchange(request, &reply); err != nil {
-		err = fmt.Errorf("%s: %w, or is stopped: %w", guard.Name, ErrNoDaemon, err)
+		err = fmt.Errorf("%s: %w, or does not answer: %w", guard.Name, ErrNoDaemon, err)
 	} else if reply.Error != "" {
 		err = errors.New(reply.Error)
 	}

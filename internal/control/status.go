@@ -15,6 +15,8 @@ type Status struct {
 	// Enforcing says that every hook is on the live cgroup, and Ready that the daemon answers.
 	Enforcing    bool        `json:"enforcing"`
 	Ready        bool        `json:"ready"`
+	Stopped      bool        `json:"daemon_stopped,omitempty"`
+	CgroupGone   bool        `json:"cgroup_gone,omitempty"`
 	Sealed       bool        `json:"sealed"`
 	Hooks        []string    `json:"hooks"`
 	MissingHooks []string    `json:"missing_hooks"`

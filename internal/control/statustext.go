@@ -46,12 +46,18 @@ func (s *Status) Text() string {
 func (s *Status) headline() string {
 	restart := "`" + printable.String(registry.Entry{Name: s.Cgroup}.Restart()) + "`"
 	switch {
+	case s.CgroupGone && s.Ready:
+		return "NOT ENFORCING: the cgroup has been removed; the daemon will guard it again when it is back"
+	case s.CgroupGone:
+		return "NOT ENFORCING: the cgroup has been removed; run " + restart
 	case !s.Enforcing:
 		return "NOT ENFORCING: hooks are missing; stop the daemon if it runs, and run " + restart
 	case s.Sealed:
 		return "sealed: it refuses everything until " + restart + " runs"
 	case s.Paused:
 		return "paused until " + s.PausedUntil.Format(time.TimeOnly) + ": ONLY the floor holds; `sudo egressd resume` ends that"
+	case s.Stopped:
+		return "enforcing, but its daemon is stopped"
 	case !s.Ready:
 		return "enforcing, but its daemon is not running, so lookups fail; start it with " + restart
 	case s.Mode == policy.ModeAudit:

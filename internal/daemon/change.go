@@ -105,6 +105,9 @@ func (d *Daemon) Reload(request control.Request) (reply control.Reply, err error
 	if err != nil {
 		return reply, fmt.Errorf("%w\nthe old policy stays in force on %s", err, d.entry.Name)
 	}
+	if request.DropMode || request.Rule != "" {
+		d.noteRestart()
+	}
 	reply.Warnings = slices.Concat(reply.Warnings, d.Policy().Warnings(), d.overruled(request.Added))
 	return reply, nil
 }

@@ -38,8 +38,8 @@ type Options struct {
 	Loaded  policyfile.Loaded
 	// ReadOnce says that others than root can change the file, so it is never read again.
 	ReadOnce bool
-	// Restart is the command that starts the daemon again, if one does.
-	Restart string
+	// Restart, if set, spells the command that starts the daemon again with these sources.
+	Restart func(policyfile.Sources) string
 	Log     zerolog.Logger
 	// Hub gets the events. The daemon closes it.
 	Hub *event.Hub
@@ -55,6 +55,7 @@ type Daemon struct {
 	log      zerolog.Logger
 	hub      *event.Hub
 	readOnce bool
+	restart  func(policyfile.Sources) string
 	started  time.Time
 
 	kernel   *loader.Guard
@@ -78,10 +79,11 @@ type Daemon struct {
 	finder   exits.Finder
 	refusing []string // the Unix sockets that the policy refuses
 
-	crowded  chan struct{} // asks upkeep to evict grants
-	stopping context.Context
-	stop     context.CancelFunc
-	undo     []func() // run in reverse by Close
+	crowded    chan struct{} // asks upkeep to evict grants
+	proxyFound chan struct{} // asks it to end connections that went round the relay
+	stopping   context.Context
+	stop       context.CancelFunc
+	undo       []func() // run in reverse by Close
 }
 
 // Start guards a cgroup, or adopts its guard with no gap, and serves it until Close.
@@ -89,7 +91,8 @@ type Daemon struct {
 func Start(o Options) (_ *Daemon, err error) {
 	d := &Daemon{
 		entry: registry.Entry{Name: o.Group.Name}, log: o.Log, hub: o.Hub, readOnce: o.ReadOnce, started: time.Now(),
-		intent: intent{sources: o.Sources, loaded: o.Loaded}, crowded: make(chan struct{}, 1),
+		intent: intent{sources: o.Sources, loaded: o.Loaded}, crowded: make(chan struct{}, 1), proxyFound: make(chan struct{}, 1),
+		restart: o.Restart,
 	}
 	d.group.Store(&o.Group)
 	d.stopping, d.stop = context.WithCancel(context.Background())
@@ -109,9 +112,7 @@ func Start(o Options) (_ *Daemon, err error) {
 			return nil, fmt.Errorf("%w; the guard on %s stays", err, o.Group.Name)
 		}
 	}
-	if o.Restart != "" {
-		d.warn(d.entry.SetRestart(o.Restart))
-	}
+	d.noteRestart()
 	return d, nil
 }
 
@@ -228,6 +229,15 @@ func (d *Daemon) Close() {
 // Policy returns the policy in force.
 func (d *Daemon) Policy() *policy.Policy { return d.live.Load() }
 
+// Sources returns where the policy comes from now. Edits can take flags out of it.
+func (d *Daemon) Sources() policyfile.Sources { return d.currentIntent().sources }
+
+func (d *Daemon) noteRestart() {
+	if d.restart != nil {
+		d.warn(d.entry.SetRestart(d.restart(d.Sources())))
+	}
+}
+
 func (d *Daemon) cgroup() cgroup.Group { return *d.group.Load() }
 
 func (d *Daemon) later(undo func()) { d.undo = append(d.undo, undo) }
@@ -250,6 +260,9 @@ func (d *Daemon) warn(err error) {
 }
 
 func attach(kernel *loader.Guard, programs *loader.Programs, group cgroup.Group) error {
+	if attached, _ := kernel.Hooks(group.ID); attached == nil && kernel.HoldsACgroup() {
+		_ = sockets.EndUnsettled(kernel) // of the cgroup before; the new one must be guarded in any case
+	}
 	return programs.Attach(group.Path, group.ID, func() error {
 		pids, err := group.Procs()
 		sockets.AdoptOlder(kernel, pids)

@@ -35,8 +35,16 @@ type intent struct {
 
 // approval opens a destination for one request, and lasts as long as that request's connections.
 type approval struct {
-	rule  policy.Rule
-	given time.Duration
+	question policy.Rule
+	given    time.Duration
+}
+
+func (a approval) rule() policy.Rule {
+	rule := a.question
+	if rule.Source = approvalSource; rule.Kind == policy.NameRule && !rule.HasPorts() {
+		rule.Ports = policy.AllPorts // a lookup does not say which port is to follow
+	}
+	return rule
 }
 
 // build drops what has lapsed, and merges the rest.
@@ -46,11 +54,15 @@ func (in *intent) build() (*policy.Policy, error) {
 	var runtime policy.Layer
 	runtime.Rules[policy.AllowList] = slices.Clone(in.temporary)
 	for _, a := range in.approvals {
-		runtime.Rules[policy.AllowList] = append(runtime.Rules[policy.AllowList], a.rule)
+		runtime.Rules[policy.AllowList] = append(runtime.Rules[policy.AllowList], a.rule())
 	}
 	p, err := policy.New(append(slices.Clip(in.loaded.Layers), runtime)...)
 	if err != nil {
 		return nil, err
+	}
+	if len(in.approvals) > 0 && p.Mode.Value != policy.ModeWatch {
+		in.approvals = nil
+		return in.build()
 	}
 	if in.pauseUntil <= now || p.ManagedOnly != nil {
 		in.pauseUntil = 0
@@ -78,6 +90,7 @@ func (in *intent) forget(rule policy.Rule) {
 		return err == nil && same(other)
 	}
 	in.temporary = without(in.temporary, same)
+	in.approvals = without(in.approvals, func(a approval) bool { return same(a.question) || same(a.rule()) })
 	in.sources.Allow = without(in.sources.Allow, sameText)
 	in.sources.Deny = without(in.sources.Deny, sameText)
 }

@@ -9,10 +9,13 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/egressd/egressd/cgroup"
 	"github.com/egressd/egressd/internal/control"
 	"github.com/egressd/egressd/internal/exits"
 	"github.com/egressd/egressd/internal/registry"
+	"github.com/egressd/egressd/internal/sockets"
 	"github.com/egressd/egressd/loader"
 	"github.com/egressd/egressd/policy"
 )
@@ -67,7 +70,7 @@ func sweepRuns() []registry.Entry {
 			continue
 		}
 		if lock, err := entry.Claim(); !errors.Is(err, registry.ErrHasDaemon) {
-			_ = remove(entry) // the next sweep tries again
+			_ = retire(entry) // the next sweep tries again
 			lock.Close()
 		}
 	}
@@ -120,10 +123,12 @@ func defaultUnixRules(group cgroup.Group) map[string]loader.UnixRule {
 // DefaultExits returns the Unix sockets that a guard with no policy refuses.
 func DefaultExits(group cgroup.Group) []string { return refusedPaths(defaultUnixRules(group)) }
 
+// IsExit reports whether a Unix socket is that of a service which would act for an agent in group.
+func IsExit(group cgroup.Group, path string) bool { return slices.Contains(DefaultExits(group), path) }
+
 // Detach ends a guard's daemon, if it has one, and removes the guard.
 func Detach(entry registry.Entry) error {
 	const patience, poll = 10 * time.Second, 5 * time.Millisecond
-	_, _ = control.Call(entry, control.Request{Op: control.OpStop})
 	for deadline := time.Now().Add(patience); ; time.Sleep(poll) {
 		err := registry.Exclusively(func() error {
 			lock, err := entry.Claim()
@@ -139,7 +144,10 @@ func Detach(entry registry.Entry) error {
 		if time.Now().After(deadline) {
 			return fmt.Errorf("%s stays guarded, as %w and will not end: kill it, and detach again", entry.Name, err)
 		}
-		_, _ = control.Call(entry, control.Request{Op: control.OpStop}) // it may have been starting
+		_, err = control.Call(entry, control.Request{Op: control.OpStop}) // it may be starting, or ending
+		if stopped, isStopped := errors.AsType[*control.StoppedError](err); isStopped {
+			_ = unix.Kill(stopped.PID, unix.SIGCONT)
+		}
 	}
 }
 
@@ -164,7 +172,18 @@ func Resume(entry registry.Entry) error {
 func (d *Daemon) Discard() error { return discard(d.entry) }
 
 func discard(entry registry.Entry) error {
-	return registry.Exclusively(func() error { return remove(entry) })
+	return registry.Exclusively(func() error { return retire(entry) })
+}
+
+// retire removes the guard of a cgroup that has emptied, unless one of its sockets still needs it.
+func retire(entry registry.Entry) error {
+	if kernel, err := loader.Open(entry.Name); err == nil {
+		defer kernel.Close()
+		if err := sockets.EndUnsettled(kernel); err != nil && kernel.HoldsACgroup() {
+			return fmt.Errorf("the guard on %s stays until its last socket has closed: %w", entry.Name, err)
+		}
+	}
+	return remove(entry)
 }
 
 func remove(entry registry.Entry) error {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -132,13 +133,17 @@ func (o *outpost) Grant(q dns.Query, addrs []netip.Addr, ttl time.Duration) ([]n
 
 func (d *Daemon) grant(p *policy.Policy, name string, addrs []netip.Addr, ttl time.Duration) error {
 	if d.grants.IsCrowded() {
-		select {
-		case d.crowded <- struct{}{}:
-		default:
-		}
+		wake(d.crowded)
 		if d.grants.Len() >= d.kernel.MaxGrants()-exactReserve && !p.ListsExactly(name) {
 			return errors.New("too many names at once")
 		}
 	}
-	return d.grants.Add(name, addrs, boottime.Now()+ttl+grantGrace)
+	// A connection may have reached the proxy under an exemption before its address was known.
+	findsProxy := p.Proxy != nil && name == p.Proxy.Pattern.Base && slices.ContainsFunc(addrs, func(addr netip.Addr) bool { return !d.grants.Has(name, addr) })
+	err := d.grants.Add(name, addrs, boottime.Now()+ttl+grantGrace)
+	if findsProxy {
+		err = errors.Join(err, d.kernel.JudgeAgain())
+		wake(d.proxyFound)
+	}
+	return err
 }

@@ -6,6 +6,7 @@ import (
 	"math"
 	"os"
 	"runtime/debug"
+	"runtime/metrics"
 )
 
 // The collector lets the heap grow to twice what is in use, which with the tables or the relay
@@ -18,9 +19,20 @@ const (
 // liftMemoryLimit makes room to build a policy of any size.
 func liftMemoryLimit() { setMemoryLimit(math.MaxInt64) }
 
-// limitMemory sets the limit that suits the policy in force.
+// limitMemory sets the limit that suits the policy in force. It stays clear of what is really in
+// use, as with many network namespaces, or the collector would never rest.
 func (d *Daemon) limitMemory() {
-	setMemoryLimit(baseMemory + memoryPerRule*int64(d.Policy().RuleCount()))
+	inUse := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
+	metrics.Read(inUse)
+	needed := int64(inUse[0].Value.Uint64()+inUse[1].Value.Uint64()) * 4 / 3
+	setMemoryLimit(max(needed, baseMemory+memoryPerRule*int64(d.Policy().RuleCount())))
+}
+
+// reviewMemoryLimit leaves the limit lifted while a policy is being built.
+func (d *Daemon) reviewMemoryLimit() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.limitMemory()
 }
 
 func setMemoryLimit(bytes int64) {

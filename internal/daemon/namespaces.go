@@ -24,7 +24,8 @@ const (
 
 // outposts holds the daemon's outpost in each network namespace that it serves.
 type outposts struct {
-	home *outpost
+	home    *outpost
+	lookups upstreamQuota
 
 	mu      sync.Mutex
 	byInode map[uint64]*outpost // nil once closed

@@ -51,7 +51,11 @@ type outpost struct {
 func (d *Daemon) newOutpost(ns *netns.Namespace, siblings func(string) []netip.Addr) *outpost {
 	o := &outpost{daemon: d, ns: ns, siblings: siblings, handling: make(chan struct{}, maxHandled)}
 	// Even a container's lookups use this machine's settings: the agent can write the container's.
-	o.filter = dns.New(o, dns.Options{Namespace: ns.Cookie, Local: siblings})
+	options := dns.Options{Namespace: ns.Cookie, Local: siblings}
+	if d.outposts.home != nil {
+		options.Dial = d.outposts.lookups.dial
+	}
+	o.filter = dns.New(o, options)
 	return o
 }
 

@@ -3,7 +3,6 @@
 package daemon
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/egressd/egressd/internal/ask"
@@ -62,10 +61,8 @@ func (d *Daemon) answer(host string, outcome ask.Outcome) ([]string, error) {
 		return nil, err
 	}
 	rules := d.board.About(named)
-	if outcome == ask.Approved {
-		if err := d.approve(rules); err != nil {
-			return nil, err
-		}
+	if err := d.setApprovals(rules, outcome == ask.Approved); err != nil {
+		return nil, err
 	}
 	var answered []string
 	for _, rule := range rules {
@@ -75,36 +72,37 @@ func (d *Daemon) answer(host string, outcome ask.Outcome) ([]string, error) {
 	return answered, nil
 }
 
-func (d *Daemon) approve(rules []policy.Rule) error {
-	if err := d.Policy().MayWiden(); err != nil || len(rules) == 0 {
+// setApprovals gives an approval for each question, or takes back an earlier one.
+func (d *Daemon) setApprovals(questions []policy.Rule, approved bool) error {
+	isAsked := func(a approval) bool { return slices.Contains(questions, a.question) }
+	if err := d.Policy().MayWiden(); approved && err != nil {
 		return err
 	}
+	if !slices.ContainsFunc(d.currentIntent().approvals, isAsked) && (!approved || len(questions) == 0) {
+		return nil
+	}
 	_, err := d.change(func(in *intent) error {
-		for _, rule := range rules {
-			if rule.Kind == policy.NameRule && !rule.HasPorts() {
-				rule.Ports = policy.AllPorts // a lookup does not say which port is to follow
+		in.approvals = without(in.approvals, isAsked)
+		for _, question := range questions {
+			if approved {
+				in.approvals = append(in.approvals, approval{question, boottime.Now()})
 			}
-			rule.Source = approvalSource
-			in.approvals = append(without(in.approvals, func(a approval) bool { return a.rule == rule }), approval{rule, boottime.Now()})
 		}
 		return nil
 	})
-	if err != nil {
-		return fmt.Errorf("approve: %w", err)
-	}
-	return nil
+	return err
 }
 
 // retireApprovals ends each approval whose request has had its time and has no connection left.
 func (d *Daemon) retireApprovals() {
-	d.mu.Lock()
-	due := without(d.intent.approvals, func(a approval) bool { return boottime.Now()-a.given < ask.UnusedApprovalLasts })
-	d.mu.Unlock()
+	due := without(d.currentIntent().approvals, func(a approval) bool {
+		return d.board.StillApproves(a.question) || boottime.Now()-a.given < ask.AnswerCovers
+	})
 	if len(due) == 0 {
 		return
 	}
 	inUse, complete := d.grantsInUse()
-	due = slices.DeleteFunc(due, func(a approval) bool { return d.isInUse(a.rule, inUse) })
+	due = slices.DeleteFunc(due, func(a approval) bool { return d.isInUse(a.question, inUse) })
 	if len(due) == 0 || !complete {
 		return
 	}

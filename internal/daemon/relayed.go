@@ -88,6 +88,8 @@ func (r relayed) decide(p *policy.Policy, target policy.Target) policy.Decision 
 		return policy.Decision{Reason: policy.ReasonName}
 	case !r.client.Proxy && decision.Step == policy.StepOtherwise && decision.Verdict != policy.Allow:
 		return p.NameMismatch()
+	case decision.Verdict.Passes() && !r.destinationStands(p):
+		return policy.Decision{Reason: policy.ReasonUnlisted}
 	}
 	return decision
 }
@@ -118,9 +120,11 @@ func (r relayed) judge(ctx context.Context, request relay.Request) policy.Decisi
 }
 
 func (r relayed) mismatch(request relay.Request) policy.Decision {
-	decision := r.daemon.Policy().NameMismatch()
-	if r.client.Proxy && request.Port == r.client.Original.Port() {
-		decision.Verdict = policy.Deny // what cannot be read could ask the proxy for the floor
+	p := r.daemon.Policy()
+	decision := p.NameMismatch()
+	// What cannot be read could ask the proxy for the floor.
+	if r.client.Proxy && request.Port == r.client.Original.Port() || !r.destinationStands(p) {
+		decision.Verdict = policy.Deny
 	}
 	if decision.Verdict != policy.Allow {
 		r.daemon.publish(r.target(request), decision, r.client.Process)
@@ -131,9 +135,6 @@ func (r relayed) mismatch(request relay.Request) policy.Decision {
 func (r relayed) stands(request relay.Request) policy.Decision {
 	p, target := r.daemon.Policy(), r.target(request)
 	decision := r.decide(p, target)
-	if decision.Verdict.Passes() && !r.destinationStands(p) {
-		decision = policy.Decision{Reason: policy.ReasonUnlisted}
-	}
 	if !decision.Verdict.Passes() {
 		decision.Verdict = policy.Deny // a cut asks nobody
 		r.cut.Do(func() { r.daemon.publish(target, decision, r.client.Process) })

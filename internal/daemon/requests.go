@@ -91,6 +91,9 @@ func (d *Daemon) ownListeners() func(policy.Target) bool {
 	}))
 	local, _ := home.Addresses()
 	return func(t policy.Target) bool {
+		if t.Proto == policy.Unix {
+			return !IsExit(d.cgroup(), t.Host)
+		}
 		addr := policy.FoldAddr(t.Addr)
 		isLocal := t.Host == "localhost" || addr.IsLoopback() || slices.Contains(local, addr)
 		return isLocal && t.Proto.Transport() == policy.TCP && slices.ContainsFunc(listeners, func(at netip.AddrPort) bool {

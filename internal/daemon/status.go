@@ -59,9 +59,7 @@ func inspect(kernel *loader.Guard, name string) (*control.Status, error) {
 	if status.Paused = settings.PauseUntil > boottime.Now(); status.Paused {
 		status.PausedUntil = boottime.Wall(settings.PauseUntil).Round(time.Second)
 	}
-	if group.ID == 0 {
-		status.Warnings = append(status.Warnings, "the cgroup has been removed")
-	}
+	status.CgroupGone = group.ID == 0
 	if names, _ := container.WithRawSockets(group); len(names) > 0 {
 		status.Warnings = append(status.Warnings, RawSocketWarning(names))
 	}

@@ -19,9 +19,10 @@ func (d *Daemon) upkeep() {
 		{1, d.countLost},
 		{1, d.lapse}, // its own timer stands still during a suspend
 		{1, d.followCgroup},
+		{1, d.reviewMemoryLimit},
 		{2, d.surveyExits},
 		{2, d.surveyNamespaces},
-		{5, d.retireApprovals},
+		{1, d.retireApprovals},
 		{5, func() { d.warnOnce(d.kernel.SweepSets()) }},
 		{30, d.expireGrants},
 	}
@@ -33,6 +34,8 @@ func (d *Daemon) upkeep() {
 			return
 		case <-d.crowded:
 			d.evictGrants()
+		case <-d.proxyFound:
+			d.revoke()
 		case <-ticker.C:
 			ticks++
 			for _, chore := range chores {
@@ -41,6 +44,14 @@ func (d *Daemon) upkeep() {
 				}
 			}
 		}
+	}
+}
+
+// wake asks upkeep for a chore, without waiting.
+func wake(chore chan<- struct{}) {
+	select {
+	case chore <- struct{}{}:
+	default:
 	}
 }
 

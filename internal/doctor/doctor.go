@@ -63,6 +63,7 @@ func Examine(guards []registry.Entry) []Finding {
 	}
 	machine.add("kernel", OK, "Linux "+loader.KernelRelease()+" has cgroup v2 and cgroup BPF", "")
 	machine.optionalSupport()
+	machine.socketFamilies()
 	if len(guards) == 0 {
 		machine.unixSockets(cgroup.Group{Name: "agent.slice"}, nil)
 	}

@@ -54,10 +54,7 @@ func (p *Printer) Print(e Event) error {
 }
 
 func (p *Printer) remedy(e Event) string {
-	if p.NameGuard {
-		return RemedyOnGuard(e)
-	}
-	return Remedy(e)
+	return Aim{Guard: p.NameGuard}.Remedy(e)
 }
 
 func logLine(w io.Writer, e Event, remedy string) {

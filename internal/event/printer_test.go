@@ -104,7 +104,7 @@ func TestSummary(t *testing.T) {
 	var s Summary
 	var out strings.Builder
 	s.Add(Event{Verdict: policy.Allow})
-	if s.Print(&out); out.Len() > 0 {
+	if s.Print(&out, Aim{}); out.Len() > 0 {
 		t.Errorf("with no denials: %q", &out)
 	}
 	s.Add(refusal(policy.ReasonFloor, policy.TCP, "", "169.254.77.5", 80))
@@ -112,7 +112,7 @@ func TestSummary(t *testing.T) {
 	asked.Verdict, asked.Count = policy.Ask, 2
 	s.Add(sample)
 	s.Add(asked)
-	s.Print(&out)
+	s.Print(&out, Aim{})
 	want := `egressd: refused 4 attempts
   3x  unlisted  dns  evil.example     curl  sudo egressd allow evil.example
   1x  floor     tcp  169.254.77.5:80
@@ -129,7 +129,7 @@ func TestSummaryOfAFlood(t *testing.T) {
 		s.Add(lookup(strconv.Itoa(i) + ".example"))
 	}
 	s.Add(Event{Lost: 9})
-	s.Print(&out)
+	s.Print(&out, Aim{})
 	text := out.String()
 	if len(s.rows) > maxSummarised || !strings.Contains(text, "refused 5000 attempts; lost 9") || !strings.Contains(text, "and 4990 more") {
 		t.Errorf("%d rows:\n%s", len(s.rows), text)
@@ -156,7 +156,7 @@ func FuzzEachEventIsOneHarmlessLine(f *testing.F) {
 		var s Summary
 		var out strings.Builder
 		s.Add(e)
-		if s.Print(&out); out.String() != printable.Lines(out.String()) || strings.Count(out.String(), "\n") != 2 {
+		if s.Print(&out, Aim{}); out.String() != printable.Lines(out.String()) || strings.Count(out.String(), "\n") != 2 {
 			t.Errorf("summary %q", &out)
 		}
 	})

@@ -15,14 +15,28 @@ const managedFile = "/etc/egressd/managed.toml"
 // Remedy returns the command that would allow what e refused or audited, safe to paste into a
 // shell. It is "" for the floor and for whatever else no command can allow. An inbound
 // connection has a setting and no command, so its remedy is a shell comment.
-func Remedy(e Event) string { return remedy(e, "") }
+func Remedy(e Event) string { return Aim{}.Remedy(e) }
 
-// RemedyOnGuard is Remedy with the --cgroup that a command needs when there are several guards.
-func RemedyOnGuard(e Event) string {
-	if !isPasteable(e.Cgroup) {
-		return Remedy(e)
+// Aim says which policy a remedy is to change. The zero value leaves the command to find it.
+type Aim struct {
+	Guard   bool   // the event's guard's, where there are several guards
+	File    string // this file, which no running guard may be using
+	Foreign bool   // File is another tool's, which no command edits
+}
+
+// Remedy is the function of that name, for the policy that a names.
+func (a Aim) Remedy(e Event) string {
+	switch list, rule, found := Fix(e); {
+	case a.Foreign && found && list == policy.AllowList && e.Verdict != policy.Allow:
+		return "add " + printable.Command("--allow", rule.String())
+	case a.Foreign:
+		return ""
+	case isPasteable(a.File):
+		return remedy(e, " "+printable.Command("--policy", a.File))
+	case a.Guard && isPasteable(e.Cgroup):
+		return remedy(e, " "+printable.Command("--cgroup", e.Cgroup))
 	}
-	return remedy(e, " "+printable.Command("--cgroup", e.Cgroup))
+	return remedy(e, "")
 }
 
 func remedy(e Event, flags string) string {
@@ -48,10 +62,9 @@ func remedy(e Event, flags string) string {
 // that a rule could hold, it is left as it is.
 func (e Event) Target() policy.Target {
 	target := policy.Target{Proto: e.Proto, Host: e.Host, Addr: policy.FoldAddr(e.Addr), Port: e.Port}
-	if name, addr, err := policy.ParseHost(e.Host); err == nil && e.Proto != policy.Unix {
-		if target.Host = name; addr.IsValid() {
-			target.Addr = policy.FoldAddr(addr)
-		}
+	// A name that only looks like an address must not become a rule for that address.
+	if name, addr, err := policy.ParseHost(e.Host); err == nil && e.Proto != policy.Unix && (name != "" || addr == e.Addr) {
+		target.Host = name
 	}
 	return target
 }

@@ -39,6 +39,14 @@ func paste(t *testing.T, e Event) policy.Decision {
 	return p.Decide(e.Target())
 }
 
+func TestANameThatLooksLikeAnAddressHasNoRemedy(t *testing.T) {
+	for _, name := range []string{"0x7f.1", "192.0.2.1"} {
+		if got := Remedy(refusal(policy.ReasonUnlisted, policy.DNS, name, "", 53)); got != "" {
+			t.Errorf("%s gives %q", name, got)
+		}
+	}
+}
+
 func TestRemediesWork(t *testing.T) {
 	for want, e := range map[string]Event{
 		"allow a.example":             refusal(policy.ReasonUnlisted, policy.DNS, "A.Example.", "", 53),

@@ -54,7 +54,7 @@ func (s *Summary) Add(e Event) {
 }
 
 // Print writes the commonest destinations, each with its remedy; nothing if there were none.
-func (s *Summary) Print(w io.Writer) {
+func (s *Summary) Print(w io.Writer, at Aim) {
 	if s.refused+s.audited+s.lost == 0 {
 		return
 	}
@@ -65,7 +65,7 @@ func (s *Summary) Print(w io.Writer) {
 	table, rest := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0), s.refused+s.audited
 	for _, e := range rows[:min(len(rows), maxShown)] {
 		_, _ = fmt.Fprintf(table, "  %dx\t%s\t%s\t%s\t%s\t%s\n",
-			e.Count, e.Reason, e.Proto, e.Destination(), printable.String(e.Comm), advice(e, Remedy(e)))
+			e.Count, e.Reason, e.Proto, e.Destination(), printable.String(e.Comm), advice(e, at.Remedy(e)))
 		rest -= e.Count
 	}
 	_ = table.Flush() // a strings.Builder never fails

@@ -39,7 +39,7 @@ var passedOn = map[policy.Step]string{
 }
 
 // All explains the decision that live traffic to each target gets. isOwn says whether the agent's
-// own socket is there.
+// own socket is there, or for a Unix socket that it is no service's that would act for the agent.
 func All(p *policy.Policy, targets []string, isOwn func(policy.Target) bool) ([]Explanation, error) {
 	explanations := make([]Explanation, len(targets))
 	for i, typed := range targets {
@@ -59,6 +59,9 @@ func one(p *policy.Policy, typed string, t policy.Target) Explanation {
 		Target: typed, Verdict: decision.Verdict, Reason: decision.Reason, Step: decision.Step,
 		Proto: t.Proto, Host: t.Host, Addr: t.Addr, Port: t.Port, Notes: notes(t, decision),
 	}
+	if t.Proto == policy.Unix && e.Reason == policy.ReasonOwn {
+		e.Reason = policy.ReasonAllow
+	}
 	if decision.Rule != nil {
 		e.Rule, e.Source = decision.Rule.String(), decision.Rule.Source.String()
 	}
@@ -68,7 +71,7 @@ func one(p *policy.Policy, typed string, t policy.Target) Explanation {
 	e.Trace = append(e.Trace, fmt.Sprintf("%d. %s: %s", e.Step, e.Step, e.finding(p)))
 	if err := p.MayWiden(); e.Verdict != policy.Allow && e.Reason != policy.ReasonFloor && err != nil {
 		e.Notes = append(e.Notes, err.Error())
-	} else if e.Verdict != policy.Allow {
+	} else if e.Verdict != policy.Allow && !isLookupPort(t) {
 		e.Remedy = event.Remedy(e.event())
 	}
 	return e
@@ -80,16 +83,19 @@ func (e Explanation) event() event.Event {
 	}
 }
 
-// NameGuard adds to the remedy the --cgroup that it needs when there are several guards.
-func (e *Explanation) NameGuard() {
+// Aim makes the remedy act on the policy that was explained.
+func (e *Explanation) Aim(at event.Aim) {
 	if e.Remedy != "" {
-		e.Remedy = event.RemedyOnGuard(e.event())
+		e.Remedy = at.Remedy(e.event())
 	}
 }
 
 func (e Explanation) finding(p *policy.Policy) string {
 	if e.Rule != "" {
 		return fmt.Sprintf("%s (%s)", e.Rule, e.Source)
+	}
+	if e.Proto == policy.Unix && e.Reason == policy.ReasonAllow {
+		return "no known service that would act for the agent has this socket"
 	}
 	mode := fmt.Sprintf("the mode is %s (%s)", p.Mode.Value, p.Mode.Source)
 	return map[policy.Reason]string{
@@ -106,6 +112,8 @@ func (e Explanation) finding(p *policy.Policy) string {
 	}[e.Reason]
 }
 
+func isLookupPort(t policy.Target) bool { return t.Port == 53 && t.Proto.Transport() != policy.Other }
+
 func notes(t policy.Target, decision policy.Decision) []string {
 	var notes []string
 	switch check := decision.Check; {
@@ -119,11 +127,11 @@ func notes(t policy.Target, decision policy.Decision) []string {
 	case check.TLS:
 		notes = append(notes, "the connection must open with a TLS hello for this host")
 	}
-	if t.Port == 53 && t.Proto.Transport() != policy.Other {
+	if isLookupPort(t) {
 		notes = append(notes, "nothing reaches port 53 of any host: egressd answers those lookups itself")
 	}
-	if decision.Reason == policy.ReasonUnixSocket {
-		notes = append(notes, "this holds if it is the socket of a service that would act for the agent; other sockets are open")
+	if decision.Reason == policy.ReasonPrivate && (t.Host == "localhost" || t.Addr.IsLoopback()) {
+		notes = append(notes, "a server that the agent itself starts there is allowed")
 	}
 	return notes
 }

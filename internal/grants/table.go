@@ -196,6 +196,14 @@ func (t *Table) remove(key Key) error {
 	return nil
 }
 
+// Has reports whether there is a grant for name at addr.
+func (t *Table) Has(name string, addr netip.Addr) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	_, found := t.grants[Key{name, addr}]
+	return found
+}
+
 // Name returns the name that gave addr last, or "".
 func (t *Table) Name(addr netip.Addr) string {
 	t.mu.Lock()

@@ -66,7 +66,12 @@ func (e Entry) publish(file, text string) error {
 }
 
 // SetRestart records the command that starts the guard's daemon with the policy that it has.
-func (e Entry) SetRestart(command string) error { return e.publish(restartFile, command) }
+func (e Entry) SetRestart(command string) error {
+	if command == e.Restart() {
+		return nil
+	}
+	return e.publish(restartFile, command)
+}
 
 // Restart returns that command. Any other could put the guard under another policy.
 func (e Entry) Restart() string {

@@ -15,17 +15,18 @@ type abi struct {
 	arch                                  uint32
 	socket, socketpair, ioctl, requestKey uint32
 	socketcall                            uint32 // 0 where there is none
+	setsockopt                            uint32 // 0 unless the ABI is one for which the kernel runs no setsockopt hook
 }
 
 // abis lists each architecture's own, and that of its 32-bit programs.
 var abis = map[string][]abi{
 	"amd64": {
 		{arch: unix.AUDIT_ARCH_X86_64, socket: 41, socketpair: 53, ioctl: 16, requestKey: 249},
-		{arch: unix.AUDIT_ARCH_I386, socket: 359, socketpair: 360, ioctl: 54, requestKey: 287, socketcall: 102},
+		{arch: unix.AUDIT_ARCH_I386, socket: 359, socketpair: 360, ioctl: 54, requestKey: 287, socketcall: 102, setsockopt: 366},
 	},
 	"arm64": {
 		{arch: unix.AUDIT_ARCH_AARCH64, socket: 198, socketpair: 199, ioctl: 29, requestKey: 218},
-		{arch: unix.AUDIT_ARCH_ARM, socket: 281, socketpair: 288, ioctl: 54, requestKey: 310},
+		{arch: unix.AUDIT_ARCH_ARM, socket: 281, socketpair: 288, ioctl: 54, requestKey: 310, setsockopt: 294},
 	},
 }
 
@@ -42,7 +43,7 @@ const (
 const (
 	x32Bit = 0x40000000
 	// socketcall's first argument, from linux/net.h.
-	callSocket, callSocketpair = 1, 8
+	callSocket, callSocketpair, callSetsockopt = 1, 8, 14
 )
 
 // families are those that the cgroup hooks see or that stay on this machine.
@@ -96,10 +97,18 @@ func (a abi) rules() program {
 		when([]uint32{a.requestKey},
 			load(arg2Offset), when(zero, load(arg2Offset+4), when(zero, allow()), refuse(unix.EPERM)), refuse(unix.EPERM)),
 	)
+	if a.setsockopt != 0 {
+		// Some of the options that bpf/options.h refuses are at each of these levels. libc's
+		// resolver needs the reports of errors.
+		p = append(p, when([]uint32{a.setsockopt}, load(arg1Offset),
+			when([]uint32{unix.SOL_IP}, load(arg2Offset), when([]uint32{unix.IP_RECVERR, unix.IP_TOS}, allow()), refuse(unix.EPERM)),
+			when([]uint32{unix.SOL_IPV6}, load(arg2Offset), when([]uint32{unix.IPV6_RECVERR, unix.IPV6_V6ONLY}, allow()), refuse(unix.EPERM)),
+			allow())...)
+	}
 	if a.socketcall != 0 {
 		// Its family is in memory, where a filter cannot read it.
 		p = append(p, when([]uint32{a.socketcall},
-			load(arg0Offset), when([]uint32{callSocket, callSocketpair}, refuse(unix.ENOSYS)), allow())...)
+			load(arg0Offset), when([]uint32{callSocket, callSocketpair, callSetsockopt}, refuse(unix.ENOSYS)), allow())...)
 	}
 	return append(p, allow()...)
 }
