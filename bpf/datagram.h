@@ -112,7 +112,7 @@ VERIFIED_ONCE int judge_other(struct __sk_buff *skb, struct socket_state *state,
 	};
 
 	decide(&q);
-	if ((has_options(skb) || is_borrowed(skb, state->netns, &packet->from.addr)) &&
+	if ((packet->has_options || is_borrowed(skb, state->netns, &packet->from.addr)) &&
 	    q.reason != REASON_FLOOR)
 		answer(&q, VERDICT_DENY, REASON_PROTOCOL);
 	report(&q, state, icmp ? PROTO_ICMP : PROTO_OTHER);
@@ -126,8 +126,8 @@ static __always_inline int judge_datagram(struct __sk_buff *skb, struct socket_s
 
 	if (!state || !read_packet(skb, &packet))
 		return REFUSE;
-	if (packet.protocol != IPPROTO_UDP || socket_type == SOCK_RAW || has_options(skb) ||
-	    is_borrowed(skb, state->netns, &packet.from.addr))
+	if (packet.protocol != IPPROTO_UDP || socket_type == SOCK_RAW || packet.has_options ||
+	    (!is_ipv4(&packet.from.addr) && is_borrowed(skb, state->netns, &packet.from.addr)))
 		return judge_other(skb, state, &packet);
 	return remembers(state, &packet.to) && is_current(state) ? PASS : judge_udp(skb, state, &packet);
 }

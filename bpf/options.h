@@ -3,29 +3,39 @@
 
 #include "maps.h"
 
-// Some options send packets where the packet hooks would not see it:
-//  - Joining a multicast group has the kernel report the group's address.
-//  - A source route turns a TCP socket to its first hop, and it stays turned once the option is cleared.
-//  - Before Linux 6.5 no hook sees a SYN-ACK, which follows its listener's routing header.
-static __always_inline bool sends_unseen(int level, int name, int length)
+// Joining a multicast group has the kernel report the group's address, in a packet that no hook sees.
+static __always_inline bool joins_group(int level, int name)
 {
-	bool joins = name == MCAST_JOIN_GROUP || name == MCAST_JOIN_SOURCE_GROUP;
-
-	if (!length) // sshd and others clear the options of every socket
-		return false;
-	if (level == IPPROTO_IP)
-		return joins || name == IP_ADD_MEMBERSHIP || name == IP_ADD_SOURCE_MEMBERSHIP ||
-		       name == IP_OPTIONS;
-	return level == IPPROTO_IPV6 &&
-	       (joins || name == IPV6_ADD_MEMBERSHIP || name == IPV6_RTHDR || name == IPV6_2292PKTOPTIONS);
+	if (level == IPPROTO_IP && (name == IP_ADD_MEMBERSHIP || name == IP_ADD_SOURCE_MEMBERSHIP))
+		return true;
+	if (level == IPPROTO_IPV6 && name == IPV6_ADD_MEMBERSHIP)
+		return true;
+	return (level == IPPROTO_IP || level == IPPROTO_IPV6) &&
+	       (name == MCAST_JOIN_GROUP || name == MCAST_JOIN_SOURCE_GROUP);
 }
+
+// A source route turns a TCP socket to its first hop, and it stays turned once the option is cleared.
+// And before Linux 6.5 no hook sees a SYN-ACK, which follows its listener's routing header.
+static __always_inline bool sets_route(int level, int name)
+{
+	if (level == IPPROTO_IP)
+		return name == IP_OPTIONS;
+	return level == IPPROTO_IPV6 && (name == IPV6_RTHDR || name == IPV6_2292PKTOPTIONS);
+}
+
+// What a hook can put in optlen.
+#define REPORT_SUCCESS_AND_DO_NOTHING -1
+#define USE_THE_CALLERS_VALUE 0 // and not the kernel's copy, which is cut to a page
 
 SEC("cgroup/setsockopt")
 int setsockopt(struct bpf_sockopt *ctx)
 {
-	if (sends_unseen(ctx->level, ctx->optname, ctx->optlen))
+	// sshd and others clear the options of every socket, with no value.
+	if (ctx->optlen && sets_route(ctx->level, ctx->optname))
 		return REFUSE;
-	ctx->optlen = 0; // has the kernel use the caller's value, not the copy that it cut to a page
+	// Servers that announce themselves by mDNS would not start if they could not join.
+	ctx->optlen =
+	    joins_group(ctx->level, ctx->optname) ? REPORT_SUCCESS_AND_DO_NOTHING : USE_THE_CALLERS_VALUE;
 	return PASS;
 }
 

@@ -8,21 +8,27 @@
 struct packet {
 	struct endpoint from, to; // the ports are 0 unless it is TCP or UDP
 	__u32 header_size;        // of the IP header
-	__u32 protocol;
+	__u16 protocol;
+	__u16 has_options;
 };
 
 // IP options and IPv6 extension headers can send a packet elsewhere first.
-static __always_inline bool has_options(struct __sk_buff *skb)
+static __always_inline bool header_has_options(const __u8 *header)
 {
-	__u8 *header = (void *)(long)skb->data;
+	const struct ipv6hdr *ip6 = (void *)header;
 
-	if ((void *)header + sizeof(struct iphdr) > (void *)(long)skb->data_end)
-		return true;
 	if (header[0] >> 4 != 6)
 		return header[0] != IPV4_PLAIN_HEADER;
-	__u8 next = ((struct ipv6hdr *)header)->nexthdr;
+	// With BIG TCP the kernel itself puts a large packet's length in a hop-by-hop header.
+	return (ip6->nexthdr == IPPROTO_HOPOPTS && ip6->payload_len) || ip6->nexthdr == IPPROTO_ROUTING ||
+	       ip6->nexthdr == IPPROTO_DSTOPTS;
+}
 
-	return next == IPPROTO_HOPOPTS || next == IPPROTO_ROUTING || next == IPPROTO_DSTOPTS;
+static __always_inline bool has_options(struct __sk_buff *skb)
+{
+	void *header = (void *)(long)skb->data;
+
+	return header + sizeof(struct iphdr) > (void *)(long)skb->data_end || header_has_options(header);
 }
 
 // The size of the IP header, if a TCP header follows it directly, and else 0.
@@ -56,32 +62,45 @@ static __always_inline bool is_on_loopback(const struct __sk_buff *skb)
 	return skb->ifindex == LOOPBACK_IFINDEX;
 }
 
+// It works on a copy, as Linux 6.1's test run gives no direct access to a packet.
 VERIFIED_ONCE int read_packet(struct __sk_buff *skb, struct packet *packet)
 {
-	void *data = (void *)(long)skb->data, *end = (void *)(long)skb->data_end;
-	struct iphdr *ip4 = data;
-	struct ipv6hdr *ip6 = data;
-	__be16 ports[2] = {};
+	union {
+		struct {
+			struct iphdr ip;
+			__be16 ports[2];
+		} v4;
+		struct {
+			struct ipv6hdr ip;
+			__be16 ports[2];
+		} v6;
+	} copy = {};
+	__be16 *ports = copy.v4.ports;
 
-	if (!packet || (void *)(ip4 + 1) > end)
+	if (!packet)
 		return false;
-	if (ip4->version == 4) {
-		packet->from.addr = from_ipv4(ip4->saddr);
-		packet->to.addr = from_ipv4(ip4->daddr);
-		packet->header_size = 4 * ip4->ihl;
-		packet->protocol = ip4->protocol;
-	} else {
-		if ((void *)(ip6 + 1) > end)
+	if (skb->protocol == bpf_htons(ETH_P_IP)) {
+		if (bpf_skb_load_bytes(skb, 0, &copy, sizeof(copy.v4)))
 			return false;
-		packet->from.addr = *(struct address *)&ip6->saddr;
-		packet->to.addr = *(struct address *)&ip6->daddr;
-		packet->header_size = sizeof(*ip6);
-		packet->protocol = ip6->nexthdr;
+		packet->from.addr = from_ipv4(copy.v4.ip.saddr);
+		packet->to.addr = from_ipv4(copy.v4.ip.daddr);
+		packet->header_size = 4 * copy.v4.ip.ihl;
+		packet->protocol = copy.v4.ip.protocol;
+		if (packet->header_size != sizeof(copy.v4.ip))
+			bpf_skb_load_bytes(skb, packet->header_size, ports, sizeof(copy.v4.ports));
+	} else {
+		if (bpf_skb_load_bytes(skb, 0, &copy, sizeof(copy.v6)))
+			return false;
+		packet->from.addr = *(struct address *)&copy.v6.ip.saddr;
+		packet->to.addr = *(struct address *)&copy.v6.ip.daddr;
+		packet->header_size = sizeof(copy.v6.ip);
+		packet->protocol = copy.v6.ip.nexthdr;
+		ports = copy.v6.ports;
 	}
-	if ((packet->protocol == IPPROTO_TCP || packet->protocol == IPPROTO_UDP) &&
-	    bpf_skb_load_bytes(skb, packet->header_size, ports, sizeof(ports)))
-		return false;
-	packet->from.port = bpf_ntohs(ports[0]);
-	packet->to.port = bpf_ntohs(ports[1]);
+	packet->has_options = header_has_options((__u8 *)&copy);
+	if (packet->protocol == IPPROTO_TCP || packet->protocol == IPPROTO_UDP) {
+		packet->from.port = bpf_ntohs(ports[0]);
+		packet->to.port = bpf_ntohs(ports[1]);
+	}
 	return true;
 }

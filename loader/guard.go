@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 
 	"github.com/cilium/ebpf"
 
@@ -25,7 +26,8 @@ var ErrNotPinned = errors.New("no guard is pinned")
 type Guard struct {
 	dir  string
 	maps map[string]*ebpf.Map
-	spec *ebpf.CollectionSpec
+	// parsed is the object that opening read, until the first load takes it: it is 2 MB.
+	parsed atomic.Pointer[ebpf.CollectionSpec]
 
 	sets  setStore
 	rules ruleTables
@@ -57,7 +59,8 @@ func open(name string, create bool) (_ *Guard, err error) {
 	if err := checkSchema(g.dir); err != nil {
 		return nil, err
 	}
-	if g.spec, err = bpf.LoadGuard(); err != nil {
+	spec, err := bpf.LoadGuard()
+	if err != nil {
 		return nil, err
 	}
 	mapsDir := filepath.Join(g.dir, mapsFolder)
@@ -66,14 +69,15 @@ func open(name string, create bool) (_ *Guard, err error) {
 			return nil, fmt.Errorf("make the guard's folder: %w", err)
 		}
 	}
-	for _, mapName := range pinnedMaps(g.spec) {
-		m, err := openMap(g.spec.Maps[mapName], mapsDir, create)
+	for _, mapName := range pinnedMaps(spec) {
+		m, err := openMap(spec.Maps[mapName], mapsDir, create)
 		if err != nil {
 			g.Close()
 			return nil, err
 		}
 		g.maps[mapName] = m
 	}
+	g.parsed.Store(spec)
 	g.sets.ports = g.maps[bpf.GuardMapPorts]
 	return g, nil
 }

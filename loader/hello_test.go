@@ -59,10 +59,10 @@ type helloParser struct{ collection *ebpf.Collection }
 
 func newHelloParser(t testing.TB) helloParser {
 	guard, _ := newGuard(t)
-	collection, err := guard.load(bpf.GuardProgQueryHello)
+	programs, err := guard.load(bpf.GuardProgQueryHello)
 	must(t, err)
-	t.Cleanup(collection.Close)
-	return helloParser{collection}
+	t.Cleanup(programs.Close)
+	return helloParser{programs.collection}
 }
 
 // read gives the kernel's parser a stream in segments of these sizes, over and over.

@@ -68,7 +68,7 @@ func (p *Programs) attach(hook string, cgroup *os.File, cgroupID uint64) error {
 	}
 	// AttachCgroup could fall back to an attachment that cannot be pinned.
 	attached, err := link.AttachRawLink(link.RawLinkOptions{
-		Target: int(cgroup.Fd()), Program: program, Attach: p.guard.spec.Programs[hook].AttachType,
+		Target: int(cgroup.Fd()), Program: program, Attach: p.hookTypes[hook],
 	})
 	if err != nil {
 		return err

@@ -19,34 +19,40 @@ import (
 type Programs struct {
 	guard      *Guard
 	collection *ebpf.Collection
+	hookTypes  map[string]ebpf.AttachType
 }
 
 // Load has the kernel verify the programs. It changes nothing that is in force.
-func (g *Guard) Load() (*Programs, error) {
-	collection, err := g.load(supportedHooks()...)
-	return &Programs{g, collection}, err
-}
+func (g *Guard) Load() (*Programs, error) { return g.load(supportedHooks()...) }
 
 // Close releases the programs. Those that were attached stay.
 func (p *Programs) Close() { p.collection.Close() }
 
 // load returns the named programs, with the maps that are not pinned. It has them verified side by
 // side, as that is most of the time that a guard takes to start.
-func (g *Guard) load(names ...string) (*ebpf.Collection, error) {
-	collection, err := g.unpinnedMaps()
+func (g *Guard) load(names ...string) (_ *Programs, err error) {
+	spec := g.parsed.Swap(nil)
+	if spec == nil {
+		if spec, err = bpf.LoadGuard(); err != nil {
+			return nil, err
+		}
+	}
+	collection, err := g.unpinnedMaps(spec)
 	if err != nil {
 		return nil, fmt.Errorf("make the BPF programs' constants: %w", err)
 	}
 	kernelTypes := sync.OnceValues(btf.LoadKernelSpec)
 	if !Supported().ReadsKernel {
 		// The reads are then dead code, and need no offsets from a kernel that may have no BTF.
-		kernelTypes = func() (*btf.Spec, error) { return g.spec.Types, nil }
+		kernelTypes = func() (*btf.Spec, error) { return spec.Types, nil }
 	}
+	programs := &Programs{g, collection, map[string]ebpf.AttachType{}}
 	var loading errgroup.Group
 	var mu sync.Mutex
 	for _, name := range names {
+		programs.hookTypes[name] = spec.Programs[name].AttachType
 		loading.Go(func() error {
-			program, err := g.loadProgram(name, collection.Maps, kernelTypes)
+			program, err := g.loadProgram(spec.Programs[name].Copy(), collection.Maps, kernelTypes)
 			if err != nil {
 				return fmt.Errorf("load the BPF program %s: %w", name, err)
 			}
@@ -60,19 +66,18 @@ func (g *Guard) load(names ...string) (*ebpf.Collection, error) {
 		collection.Close()
 		return nil, err
 	}
-	return collection, nil
+	return programs, nil
 }
 
-func (g *Guard) unpinnedMaps() (*ebpf.Collection, error) {
-	readsKernel := *g.spec.Variables[bpf.GuardVarCanReadKernel]
+func (g *Guard) unpinnedMaps(whole *ebpf.CollectionSpec) (*ebpf.Collection, error) {
+	readsKernel := *whole.Variables[bpf.GuardVarCanReadKernel]
 	readsKernel.Value = []byte{toFlag(Supported().ReadsKernel)}
-	spec := ebpf.CollectionSpec{Maps: maps.Clone(g.spec.Maps), Variables: map[string]*ebpf.VariableSpec{readsKernel.Name: &readsKernel}}
+	spec := ebpf.CollectionSpec{Maps: maps.Clone(whole.Maps), Variables: map[string]*ebpf.VariableSpec{readsKernel.Name: &readsKernel}}
 	maps.DeleteFunc(spec.Maps, func(name string, _ *ebpf.MapSpec) bool { return g.maps[name] != nil })
 	return ebpf.NewCollection(&spec)
 }
 
-func (g *Guard) loadProgram(name string, unpinned map[string]*ebpf.Map, kernelTypes func() (*btf.Spec, error)) (_ *ebpf.Program, err error) {
-	spec := g.spec.Programs[name].Copy()
+func (g *Guard) loadProgram(spec *ebpf.ProgramSpec, unpinned map[string]*ebpf.Map, kernelTypes func() (*btf.Spec, error)) (_ *ebpf.Program, err error) {
 	for i := range spec.Instructions {
 		if instruction := &spec.Instructions[i]; instruction.IsLoadFromMap() {
 			if err := instruction.AssociateMap(cmp.Or(g.maps[instruction.Reference()], unpinned[instruction.Reference()])); err != nil {

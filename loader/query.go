@@ -16,13 +16,13 @@ var emptyFrame = append([]byte{12: 0x08, 14: 0x45}, make([]byte, 19)...)
 
 // querier runs the programs' own decision in the kernel's test run, which sends no packet.
 type querier struct {
-	mu         sync.Mutex
-	collection *ebpf.Collection // loaded on first use
+	mu       sync.Mutex
+	programs *Programs // loaded on first use
 }
 
 func (q *querier) close() {
-	if q.collection != nil {
-		q.collection.Close()
+	if q.programs != nil {
+		q.programs.Close()
 	}
 }
 
@@ -52,12 +52,12 @@ func (g *Guard) AskAgain(id SocketID, state *SocketState) (Answer, error) {
 func (g *Guard) ask(query *bpf.GuardQuery) (_ Answer, err error) {
 	g.query.mu.Lock()
 	defer g.query.mu.Unlock()
-	if g.query.collection == nil {
-		if g.query.collection, err = g.load(bpf.GuardProgQueryVerdict); err != nil {
+	if g.query.programs == nil {
+		if g.query.programs, err = g.load(bpf.GuardProgQueryVerdict); err != nil {
 			return Answer{}, err
 		}
 	}
-	if err := runQuery(g.query.collection, bpf.GuardProgQueryVerdict, query, emptyFrame); err != nil {
+	if err := runQuery(g.query.programs.collection, bpf.GuardProgQueryVerdict, query, emptyFrame); err != nil {
 		return Answer{}, fmt.Errorf("ask the kernel for its verdict: %w", err)
 	}
 	answer := query.Question

@@ -61,8 +61,6 @@ func (s Spans) At(transport Proto, port uint16) Access {
 	return access
 }
 
-var transports = []Proto{Other, TCP, UDP}
-
 // NameSpans returns what the name rules say about a folded name.
 func (p *Policy) NameSpans(name string) Spans { return spansOf(p.index.forName(name)) }
 

@@ -96,6 +96,7 @@ func TestTheOrderOfDecision(t *testing.T) {
 			"https://a.test": "allow allow", "http://a.test": "deny port", "udp://b.test:123": "allow allow", "b.test:123": "deny protocol",
 			"udp://192.0.2.1:22": "allow allow", "icmp://192.0.2.1": "deny protocol",
 		},
+		"allow=app.localhost:3000 deny=ads.localhost": {"127.0.0.1:3000": "allow exempt", "127.0.0.1:3128": "deny private"},
 		"mode=watch":             {"a.test": "ask unlisted", "10.0.0.1": "deny private"},
 		"mode=audit deny=b.test": {"a.test": "audit unlisted", "10.0.0.1": "audit private", "b.test": "deny deny", "dns://metadata": "deny floor"},
 		"mode=off":               {"a.test": "allow unlisted", "10.0.0.1": "deny private", "fe80::1": "deny floor"},

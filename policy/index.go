@@ -50,7 +50,7 @@ func (x *index) add(rule *Rule, as role) {
 	for _, prefix := range rule.prefixes() {
 		x.addAddress(prefix, entry{rule: rule, role: as})
 	}
-	if rule.Kind == NameRule && !isLocalhost(rule.Pattern.Base) {
+	if rule.Kind == NameRule && !rule.namesLoopback() {
 		x.addName(entry{rule: rule, role: as, byName: true})
 	}
 }

@@ -4,41 +4,47 @@ package policy
 // Decide and the kernel's tables are built on entry.spans.
 
 // spans returns what one entry says. They may overlap.
-func (e entry) spans() []Span {
+func (e entry) spans() []Span { return e.appendSpans(nil) }
+
+func (e entry) appendSpans(spans []Span) []Span {
 	until := e.rule.deadline()
 	switch {
 	case e.role == proxies:
-		return []Span{{TCP, e.rule.Ports, Access{Proxy: true}}}
+		return append(spans, Span{TCP, e.rule.Ports, Access{Proxy: true}})
 	case e.role == denies:
-		return e.rule.coverage(Access{Deny: true})
+		return e.rule.appendCoverage(spans, Access{Deny: true})
 	case e.role == allows && e.byName:
-		return e.rule.nameOpenings()
+		return e.rule.appendNameOpenings(spans)
 	case e.role == allows:
-		return e.rule.coverage(Access{Any: until})
+		return e.rule.appendCoverage(spans, Access{Any: until})
 	case e.byName: // at a public address, an exempt name is an ordinary allowed one
-		return append(e.rule.coverage(Access{Exempt: until}), e.rule.nameOpenings()...)
+		return e.rule.appendNameOpenings(e.rule.appendCoverage(spans, Access{Exempt: until}))
 	default:
-		return e.rule.coverage(Access{Exempt: until})
+		return e.rule.appendCoverage(spans, Access{Exempt: until})
 	}
 }
 
-// access returns what one entry says about the target's port.
-func (e entry) access(t Target) Access { return Spans(e.spans()).At(t.Proto.Transport(), t.Port) }
+// access returns what one entry says about the target's port. It allocates nothing, as the relay
+// decides on every request.
+func (e entry) access(t Target) Access {
+	var room [8]Span
+	return Spans(e.appendSpans(room[:0])).At(t.Proto.Transport(), t.Port)
+}
 
-// coverage is the reach of an address rule, an exemption or a deny rule: everything, unless
-// the rule narrows it.
-func (r Rule) coverage(access Access) []Span {
-	ports := r.portsOr(AllPorts)[0]
+// appendCoverage gives the reach of an address rule, an exemption or a deny rule: everything,
+// unless the rule narrows it.
+func (r *Rule) appendCoverage(spans []Span, access Access) []Span {
+	ports, given := r.givenPorts()
+	if !given {
+		ports = AllPorts
+	}
 	if r.Scheme != Other {
-		return []Span{{r.Scheme.Transport(), ports, access}}
+		return append(spans, Span{r.Scheme.Transport(), ports, access})
 	}
-	var spans []Span
-	for _, transport := range transports {
-		if transport != Other || !r.HasPorts() {
-			spans = append(spans, Span{transport, ports, access})
-		}
+	if !given {
+		spans = append(spans, Span{Other, ports, access})
 	}
-	return spans
+	return append(spans, Span{TCP, ports, access}, Span{UDP, ports, access})
 }
 
 // coversWholeHost reports whether a deny rule leaves no port worth a lookup.
@@ -46,31 +52,26 @@ func (r Rule) coversWholeHost() bool {
 	return r.Scheme == Other && (!r.HasPorts() || r.Ports == AllPorts)
 }
 
-// nameOpenings is the reach of an allowed name.
-func (r Rule) nameOpenings() []Span {
-	until := r.deadline()
-	var spans []Span
-	for _, ports := range r.portsOr(onePort(HTTPPort), onePort(HTTPSPort)) {
-		switch r.Scheme {
-		case TLS:
-			spans = append(spans, Span{TCP, ports, Access{TLS: until}})
-		case HTTP:
-			spans = append(spans, Span{TCP, ports, Access{HTTP: until}})
-		case TCP, UDP:
-			spans = append(spans, Span{r.Scheme, ports, Access{Any: until}})
-		default:
-			spans = append(spans, r.checkedByPort(ports)...)
-		}
+// appendNameOpenings gives the reach of an allowed name.
+func (r *Rule) appendNameOpenings(spans []Span) []Span {
+	if ports, given := r.givenPorts(); given {
+		return r.appendOpening(spans, ports)
 	}
-	return spans
+	return r.appendOpening(r.appendOpening(spans, onePort(HTTPPort)), onePort(HTTPSPort))
 }
 
-// checkedByPort opens ports for a name that came with no scheme.
-func (r Rule) checkedByPort(ports PortRange) []Span {
+func (r *Rule) appendOpening(spans []Span, ports PortRange) []Span {
 	until := r.deadline()
+	switch r.Scheme {
+	case TLS:
+		return append(spans, Span{TCP, ports, Access{TLS: until}})
+	case HTTP:
+		return append(spans, Span{TCP, ports, Access{HTTP: until}})
+	case TCP, UDP:
+		return append(spans, Span{r.Scheme, ports, Access{Any: until}})
+	}
 	either := Access{TLS: until, Plain: until}
-	var spans []Span
-	for _, band := range []Span{
+	for _, band := range [...]Span{
 		{TCP, PortRange{0, HTTPPort - 1}, either},
 		{TCP, onePort(HTTPPort), Access{HTTP: until}},
 		{TCP, PortRange{HTTPPort + 1, HTTPSPort - 1}, either},
@@ -85,17 +86,17 @@ func (r Rule) checkedByPort(ports PortRange) []Span {
 	return spans
 }
 
-// portsOr returns the ports that the rule gave, else those of its scheme, else the defaults.
-func (r Rule) portsOr(defaults ...PortRange) []PortRange {
+// givenPorts returns the ports that the rule gave, else the one of its scheme.
+func (r *Rule) givenPorts() (_ PortRange, given bool) {
 	switch {
 	case r.HasPorts():
-		return []PortRange{r.Ports}
+		return r.Ports, true
 	case r.Scheme == TLS:
-		return []PortRange{onePort(HTTPSPort)}
+		return onePort(HTTPSPort), true
 	case r.Scheme == HTTP:
-		return []PortRange{onePort(HTTPPort)}
+		return onePort(HTTPPort), true
 	default:
-		return defaults
+		return PortRange{}, false
 	}
 }
 

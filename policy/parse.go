@@ -97,8 +97,10 @@ func (r *Rule) parseHost(host string) (err error) {
 	return err
 }
 
+var unbracket = strings.NewReplacer("[", "", "]", "")
+
 func parseRange(text string) (netip.Prefix, error) {
-	host, length, _ := strings.Cut(strings.NewReplacer("[", "", "]", "").Replace(text), "/")
+	host, length, _ := strings.Cut(unbracket.Replace(text), "/")
 	_, addr, err := ParseHost(host)
 	if err != nil {
 		return netip.Prefix{}, err

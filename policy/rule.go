@@ -107,6 +107,8 @@ func (r Rule) Validate(list List) error {
 		return nil
 	case r.Kind == SocketRule && list == AllowList:
 		return fmt.Errorf("%q: a Unix socket belongs in exempt or deny", r)
+	case isLocalhost(r.Pattern.Base) && !r.namesLoopback():
+		return fmt.Errorf("%q: every name below localhost is this machine, so give the port, as in %[1]s:3000", r)
 	case r.namesFloor():
 		return fmt.Errorf("%q: %w", r, ErrFloor)
 	case r.Kind == NameRule && r.Pattern.OverPublicSuffix():
@@ -135,6 +137,13 @@ func (r Rule) deadline() time.Duration {
 	return r.Until
 }
 
+// namesLoopback reports whether the rule is about localhost or, with a port, a name below it.
+// All of those have the same address, so only a port can tell them apart.
+func (r Rule) namesLoopback() bool {
+	_, hasPorts := r.givenPorts()
+	return r.Pattern.Matches("localhost") && r.Pattern.Base == "localhost" || hasPorts && isLocalhost(r.Pattern.Base)
+}
+
 // prefixes returns the addresses that a rule stands for. Two names have some: localhost, which
 // clients resolve without DNS, and "*", which means every host.
 func (r Rule) prefixes() []netip.Prefix {
@@ -143,7 +152,7 @@ func (r Rule) prefixes() []netip.Prefix {
 		return []netip.Prefix{r.Prefix}
 	case r.Kind == SocketRule:
 		return nil
-	case isLocalhost(r.Pattern.Base):
+	case r.namesLoopback():
 		return loopbacks
 	case r.Pattern.Base == "":
 		return everyAddress

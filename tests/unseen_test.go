@@ -15,20 +15,19 @@ import (
 // These are packets that leave, or reach a service, where the packet hooks would not see it.
 
 func TestJoiningAGroupCarriesNothingOut(t *testing.T) {
-	const secret = "fourteen bytes"
 	l := lab.New(t)
 	guard := l.Attach("")
 	wire := l.World.Capture()
-	join := func(c *lab.Cgroup) error {
-		request := unix.IPv6Mreq{Multiaddr: [16]byte([]byte("\xff\x0e" + secret))}
-		return unix.SetsockoptIPv6Mreq(socket(t, c, lab.Host6, unix.SOCK_DGRAM, 0), unix.SOL_IPV6, unix.IPV6_JOIN_GROUP, &request)
+	join := func(c *lab.Cgroup, fourteenBytes string) {
+		request := unix.IPv6Mreq{Multiaddr: [16]byte([]byte("\xff\x0e" + fourteenBytes))}
+		must(t, unix.SetsockoptIPv6Mreq(socket(t, c, lab.Host6, unix.SOCK_DGRAM, 0), unix.SOL_IPV6, unix.IPV6_JOIN_GROUP, &request))
 	}
-	wantErrno(t, join(guard.Cgroup), syscall.EPERM)
-	if wire.Carried(secret) {
+	join(guard.Cgroup, "from the agent")
+	join(l.Outside, "from a control")
+	l.Eventually("the control", func() bool { return wire.Carried("from a control") })
+	if wire.Carried("from the agent") {
 		t.Fatal("the group's address got out")
 	}
-	must(t, join(l.Outside))
-	l.Eventually("the control", func() bool { return wire.Carried(secret) })
 }
 
 func TestAListenerCannotRouteItsAnswer(t *testing.T) {

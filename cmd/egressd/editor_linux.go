@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
@@ -59,11 +60,8 @@ func (e *editor) apply(cmd *cobra.Command, changes ...policyfile.Change) error {
 		if err := checkManaged(path, change); err != nil {
 			return err
 		}
-		if err := editAndReload(cmd, path, change, users); err != nil {
-			return err
-		}
 	}
-	return nil
+	return editAndReload(cmd, path, changes, users)
 }
 
 func runningGuards(cmd *cobra.Command) []fileUser {
@@ -149,36 +147,53 @@ func widens(change policyfile.Change, p *policy.Policy) bool {
 		change.Strict != nil && !*change.Strict
 }
 
-func editAndReload(cmd *cobra.Command, path string, change policyfile.Change, users []fileUser) error {
-	changed, err := policyfile.Edit(path, change)
+func editAndReload(cmd *cobra.Command, path string, changes []policyfile.Change, users []fileUser) error {
+	changed, err := policyfile.EditAll(path, changes...)
 	if err != nil {
 		return err
 	}
 	outcome := "unchanged"
-	if changed {
+	if slices.Contains(changed, true) {
 		outcome = "updated"
 	}
 	if len(users) == 0 {
 		outcome += "; no running guard uses it"
 	}
 	fmt.Fprintln(cmd.OutOrStdout(), printable.String(path+": "+outcome))
-
-	request := control.Request{Op: control.OpReload, DropMode: change.Mode != nil}
-	if change.Forget != nil {
-		request.Rule = change.Forget.String()
-	} else if change.Add != nil && change.To != policy.DenyList {
-		request.Added = change.Add.String()
-	}
 	for _, user := range users {
-		reply, callErr := control.Call(user.guard, request)
-		if err = errors.Join(err, callErr); callErr == nil {
-			printChanges(cmd, user.guard, reply)
-			changed = changed || len(reply.Lines) > 0
+		err = errors.Join(err, reloadAfter(cmd, user.guard, changes, changed))
+	}
+	if err != nil {
+		return err
+	}
+	for i, change := range changes {
+		if !changed[i] && change.Forget != nil {
+			tell(cmd.ErrOrStderr(), "no list has the rule %s; to refuse a host that a preset or a wider rule allows, use `egressd deny`", change.Forget)
+			err = exitStatus(1)
 		}
 	}
-	if err == nil && !changed && change.Forget != nil {
-		tell(cmd.ErrOrStderr(), "no list has the rule %s; to refuse a host that a preset or a wider rule allows, use `egressd deny`", change.Forget)
-		return exitStatus(1)
-	}
 	return err
+}
+
+// reloadAfter tells a guard of each change, and marks in changed those that it acted on.
+func reloadAfter(cmd *cobra.Command, guard registry.Entry, changes []policyfile.Change, changed []bool) error {
+	var all control.Reply
+	for i, change := range changes {
+		request := control.Request{Op: control.OpReload, DropMode: change.Mode != nil}
+		if change.Forget != nil {
+			request.Rule = change.Forget.String()
+		} else if change.Add != nil && change.To != policy.DenyList {
+			request.Added = change.Add.String()
+		}
+		reply, err := control.Call(guard, request)
+		if err != nil {
+			return err
+		}
+		// The first reply also tells of what the other changes did to the file.
+		changed[i] = changed[i] || slices.ContainsFunc(reply.Lines, func(line string) bool { return strings.Contains(line, " "+request.Rule) })
+		all.Lines = append(all.Lines, reply.Lines...)
+		all.Warnings = append(all.Warnings, slices.DeleteFunc(reply.Warnings, func(w string) bool { return slices.Contains(all.Warnings, w) })...)
+	}
+	printChanges(cmd, guard, all)
+	return nil
 }

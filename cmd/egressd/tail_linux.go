@@ -55,6 +55,7 @@ func (f *tailFlags) run(cmd *cobra.Command) error {
 		if err != nil {
 			return err
 		}
+		_, _ = control.Call(guard, control.Request{Op: control.OpTail}) // a daemon then brings the history up to date
 		return replay(guard, since, time.Time{}, printer)
 	}
 	guard, err := f.past.guard.find()

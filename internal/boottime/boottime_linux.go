@@ -4,6 +4,7 @@ package boottime
 
 import (
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -11,8 +12,9 @@ import (
 // Now returns the time since boot.
 func Now() time.Duration {
 	var now unix.Timespec
-	if err := unix.ClockGettime(unix.CLOCK_BOOTTIME, &now); err != nil {
-		panic(err) // every supported kernel has this clock
+	// The call cannot block, and telling the scheduler of it would cost more than making it.
+	if _, _, errno := unix.RawSyscall(unix.SYS_CLOCK_GETTIME, unix.CLOCK_BOOTTIME, uintptr(unsafe.Pointer(&now)), 0); errno != 0 {
+		panic(errno) // every supported kernel has this clock
 	}
 	return time.Duration(now.Nano())
 }

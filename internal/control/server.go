@@ -123,10 +123,11 @@ func (s *Server) answer(request Request, peer *unix.Ucred) (Reply, error) {
 }
 
 func (s *Server) follow(conn *net.UnixConn, all bool) {
+	since := time.Now()
 	events, stop := s.handler.Follow(all)
 	defer stop()
 	_ = conn.SetDeadline(time.Time{})
-	if s.closing.Err() != nil || json.NewEncoder(conn).Encode(Reply{Time: time.Now()}) != nil {
+	if s.closing.Err() != nil || json.NewEncoder(conn).Encode(Reply{Time: since}) != nil {
 		return
 	}
 	ctx, cancel := context.WithCancel(context.Background())

@@ -73,12 +73,7 @@ func (d *Daemon) followCgroup() {
 		if err != nil || current.ID == 0 || current.ID == d.cgroup().ID {
 			return err
 		}
-		programs, err := d.kernel.Load()
-		if err != nil {
-			return err
-		}
-		defer programs.Close()
-		if err := attach(d.kernel, programs, current); err != nil {
+		if err := attach(d.kernel, d.programs, current); err != nil {
 			return fmt.Errorf("%s was made again and is NOT guarded: %w", current.Name, err)
 		}
 		d.group.Store(&current)

@@ -94,7 +94,10 @@ func (d *Daemon) Reload(request control.Request) (reply control.Reply, err error
 			in.sources.Mode = ""
 		}
 		if rule, err := policy.ParseRule(request.Rule); err == nil {
-			in.forget(rule)
+			denials := len(in.sources.Deny)
+			if in.forget(rule); len(in.sources.Deny) < denials && d.Policy().MayWiden() != nil {
+				return d.Policy().MayWiden()
+			}
 		}
 		in.loaded, err = policyfile.Load(in.sources)
 		if reply.Warnings = in.loaded.Warnings; in.loaded.Absent {

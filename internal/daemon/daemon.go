@@ -62,6 +62,8 @@ type Daemon struct {
 	identity loader.Daemon
 	grants   *grants.Table
 	outposts outposts
+	recorded *event.Subscription // the history's
+	programs *loader.Programs    // kept, to guard the cgroup at once if it is made again
 	relay    relay.Relay
 	board    ask.Board
 	watchers watchers
@@ -109,6 +111,9 @@ func Start(o Options) (_ *Daemon, err error) {
 			if !d.Adopted && (len(missing) > 0 || d.entry.IsRun()) {
 				return nil, errors.Join(err, discard(d.entry))
 			}
+			if len(missing) > 0 {
+				return nil, fmt.Errorf("%w; %s is NOT fully guarded", err, o.Group.Name)
+			}
 			return nil, fmt.Errorf("%w; the guard on %s stays", err, o.Group.Name)
 		}
 	}
@@ -137,9 +142,18 @@ func (d *Daemon) record() error {
 	if err := os.MkdirAll(history.Root, 0o750); err == nil {
 		_ = registry.ShareWithReaders(history.Root, 0o750)
 	}
-	events := d.hub.Subscribe(false)
-	d.background(d.hub.Close, func() { d.warn(history.Record(history.Path(d.entry.Name), events)) })
+	d.recorded = d.hub.Subscribe(false)
+	d.background(d.hub.Close, func() { d.warn(history.Record(history.Path(d.entry.Name), d.recorded)) })
 	return nil
+}
+
+// syncHistory waits, though not long under a flood, until the history holds all that has happened.
+func (d *Daemon) syncHistory() {
+	d.countLost()
+	d.hub.Flush()
+	for deadline := time.Now().Add(time.Second / 4); !d.recorded.CaughtUp() && time.Now().Before(deadline); {
+		time.Sleep(time.Millisecond)
+	}
 }
 
 // enforce fills the maps and only then attaches, so the hooks never run on a half-made policy.
@@ -158,11 +172,12 @@ func (d *Daemon) enforce() (err error) {
 	if programs.err != nil {
 		return programs.err
 	}
-	defer programs.Close()
+	d.programs = programs.Programs
+	d.later(d.programs.Close)
 	if err != nil {
 		return err
 	}
-	return registry.Exclusively(func() error { return attach(d.kernel, programs.Programs, d.cgroup()) })
+	return registry.Exclusively(func() error { return attach(d.kernel, d.programs, d.cgroup()) })
 }
 
 func (d *Daemon) prepare() error {

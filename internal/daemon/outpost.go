@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -169,6 +170,9 @@ func (o *outpost) handle(serve func()) {
 	}()
 }
 
+// maxContainerAddresses leaves the daemon's own namespace room in the kernel's table.
+const maxContainerAddresses = 64
+
 func (o *outpost) followAddresses() error {
 	watch, err := o.ns.WatchAddresses()
 	if err != nil {
@@ -179,6 +183,9 @@ func (o *outpost) followAddresses() error {
 		addrs, err := o.ns.Addresses()
 		if err != nil {
 			return err
+		}
+		if addrs = slices.DeleteFunc(addrs, policy.InFloor); o != o.daemon.outposts.home {
+			addrs = addrs[:min(len(addrs), maxContainerAddresses)]
 		}
 		return o.daemon.kernel.SetLocalAddresses(o.ns.Cookie, addrs)
 	}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"net"
 	"sync"
+	"sync/atomic"
 
 	"github.com/egressd/egressd/internal/ask"
 	"github.com/egressd/egressd/internal/control"
@@ -17,12 +18,20 @@ import (
 // relayed is one connection that the kernel sent to the relay.
 type relayed struct {
 	*outpost
-	client loader.Client
-	cut    *sync.Once // reports the end of the connection, which the relay may find twice
+	client  loader.Client
+	cut     sync.Once // reports the end of the connection, which the relay may find twice
+	allowed atomic.Pointer[allowance]
+}
+
+// allowance is the last request that was allowed. The next on a connection is nearly always the same.
+type allowance struct {
+	policy   *policy.Policy
+	request  relay.Request
+	decision policy.Decision
 }
 
 func (o *outpost) origin(client loader.Client) relay.Origin {
-	r := relayed{o, client, new(sync.Once)}
+	r := &relayed{outpost: o, client: client}
 	put := func(ctx context.Context, question control.RelayQuestion, request relay.Request) policy.Decision {
 		if o.daemon.upgrading.Load() {
 			return o.daemon.askSuccessor(ctx, control.Relayed{Question: question, Client: client, Request: request})
@@ -43,7 +52,7 @@ func (o *outpost) origin(client loader.Client) relay.Origin {
 	}
 }
 
-func (r relayed) answer(ctx context.Context, question control.RelayQuestion, request relay.Request) policy.Decision {
+func (r *relayed) answer(ctx context.Context, question control.RelayQuestion, request relay.Request) policy.Decision {
 	switch question {
 	case control.RelayJudge:
 		return r.judge(ctx, request)
@@ -56,7 +65,7 @@ func (r relayed) answer(ctx context.Context, question control.RelayQuestion, req
 }
 
 // dial connects from the client's own namespace, so the relay reaches nothing that it could not.
-func (r relayed) dial(ctx context.Context) (conn net.Conn, err error) {
+func (r *relayed) dial(ctx context.Context) (conn net.Conn, err error) {
 	err = r.ns.Do(func() error {
 		conn, err = (&net.Dialer{KeepAlive: -1}).DialContext(ctx, "tcp", r.client.Original.String())
 		return err
@@ -66,7 +75,7 @@ func (r relayed) dial(ctx context.Context) (conn net.Conn, err error) {
 
 // target is what a request asks for. Through the proxy that is whatever it names. Otherwise it is
 // the address that the client connected to, under the name that the request gives.
-func (r relayed) target(request relay.Request) policy.Target {
+func (r *relayed) target(request relay.Request) policy.Target {
 	target := policy.Target{Proto: request.Proto, Port: request.Port}
 	name, addr, err := policy.ParseHost(request.Host)
 	if target.Host, target.Addr = name, addr; err != nil {
@@ -78,7 +87,7 @@ func (r relayed) target(request relay.Request) policy.Target {
 	return target
 }
 
-func (r relayed) decide(p *policy.Policy, target policy.Target) policy.Decision {
+func (r *relayed) decide(p *policy.Policy, target policy.Target) policy.Decision {
 	if target.Host != "" && !policy.IsHostName(target.Host) || target.Host == "" && !target.Addr.IsValid() {
 		return p.NameMismatch()
 	}
@@ -94,10 +103,17 @@ func (r relayed) decide(p *policy.Policy, target policy.Target) policy.Decision 
 	return decision
 }
 
-func (r relayed) judge(ctx context.Context, request relay.Request) policy.Decision {
-	d, target := r.daemon, r.target(request)
-	for {
-		decision := r.decide(d.Policy(), target)
+func (r *relayed) judge(ctx context.Context, request relay.Request) policy.Decision {
+	d := r.daemon
+	if last := r.allowed.Load(); last != nil && last.policy == d.Policy() && last.request == request && !d.watchers.any() {
+		return last.decision
+	}
+	for target := r.target(request); ; {
+		p := d.Policy()
+		decision := r.decide(p, target)
+		if decision.Verdict == policy.Allow && !isApproval(decision) {
+			r.allowed.Store(&allowance{p, request, decision})
+		}
 		if !r.client.Proxy || decision.Verdict != policy.Ask && !isApproval(decision) {
 			if decision.Verdict != policy.Allow || d.watchers.any() {
 				d.publish(target, decision, r.client.Process)
@@ -119,7 +135,7 @@ func (r relayed) judge(ctx context.Context, request relay.Request) policy.Decisi
 	}
 }
 
-func (r relayed) mismatch(request relay.Request) policy.Decision {
+func (r *relayed) mismatch(request relay.Request) policy.Decision {
 	p := r.daemon.Policy()
 	decision := p.NameMismatch()
 	// What cannot be read could ask the proxy for the floor.
@@ -132,7 +148,7 @@ func (r relayed) mismatch(request relay.Request) policy.Decision {
 	return decision
 }
 
-func (r relayed) stands(request relay.Request) policy.Decision {
+func (r *relayed) stands(request relay.Request) policy.Decision {
 	p, target := r.daemon.Policy(), r.target(request)
 	decision := r.decide(p, target)
 	if !decision.Verdict.Passes() {
@@ -143,7 +159,7 @@ func (r relayed) stands(request relay.Request) policy.Decision {
 }
 
 // destinationStands reports whether the address that the relay dialled is still open by some rule.
-func (r relayed) destinationStands(p *policy.Policy) bool {
+func (r *relayed) destinationStands(p *policy.Policy) bool {
 	to := r.client.Original
 	return r.daemon.grants.Opens(to) || p.Decide(policy.Target{Proto: policy.TCP, Addr: to.Addr(), Port: to.Port()}).Verdict.Passes()
 }

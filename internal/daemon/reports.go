@@ -119,6 +119,7 @@ func (w *watchers) any() bool { return w.count.Load() > 0 }
 // Follow implements control.Handler.
 func (d *Daemon) Follow(all bool) (*event.Subscription, func()) {
 	events := d.hub.Subscribe(all)
+	d.syncHistory() // which is where a reader finds what came before
 	if !all {
 		return events, events.Close
 	}

@@ -105,6 +105,7 @@ func (d *Daemon) ownListeners() func(policy.Target) bool {
 
 func (d *Daemon) suggest(since time.Time) ([]string, error) {
 	var text strings.Builder
+	d.syncHistory()
 	err := Suggest(&text, d.entry, since, d.currentIntent().loaded)
 	return []string{text.String()}, err
 }

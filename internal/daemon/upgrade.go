@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/egressd/egressd/internal/control"
@@ -62,7 +61,7 @@ func (d *Daemon) askSuccessor(ctx context.Context, question control.Relayed) pol
 }
 
 func (d *Daemon) answerPredecessor(q control.Relayed) policy.Decision {
-	decision := relayed{d.outposts.home, q.Client, new(sync.Once)}.answer(d.stopping, q.Question, q.Request)
+	decision := (&relayed{outpost: d.outposts.home, client: q.Client}).answer(d.stopping, q.Question, q.Request)
 	decision.Rule = nil
 	return decision
 }

@@ -110,6 +110,13 @@ func (h *Hub) unsubscribe(s *Subscription) {
 	s.end()
 }
 
+// Flush delivers the folded repeats now.
+func (h *Hub) Flush() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.endFolds()
+}
+
 // Close delivers the folded repeats and ends every subscription.
 func (h *Hub) Close() {
 	h.mu.Lock()

@@ -21,6 +21,7 @@ type Subscription struct {
 	queued []Event
 	lost   uint64
 	ended  bool
+	busy   bool // the reader has an event in hand
 }
 
 // Next waits for the next event. It returns io.EOF once the hub or the subscription is closed
@@ -49,6 +50,13 @@ func (s *Subscription) Ready() bool {
 	return len(s.batch) > 0 || len(s.queued) > 0 || s.lost > 0
 }
 
+// CaughtUp reports whether the reader has taken every event, and come back for more.
+func (s *Subscription) CaughtUp() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return !s.busy && len(s.queued) == 0 && s.lost == 0
+}
+
 // Close stops the flow of events. Those published before it can still be read.
 func (s *Subscription) Close() { s.hub.unsubscribe(s) }
 
@@ -61,7 +69,7 @@ func (s *Subscription) pop() (e Event, found, ended bool) {
 			s.batch, s.lost = append(s.batch, Event{Lost: s.lost}), 0
 		}
 	}
-	if len(s.batch) == 0 {
+	if s.busy = len(s.batch) > 0; !s.busy {
 		return Event{}, false, s.ended
 	}
 	e, s.batch = s.batch[0], s.batch[1:]

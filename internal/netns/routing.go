@@ -7,7 +7,6 @@ import (
 	"errors"
 	"net"
 	"net/netip"
-	"syscall"
 
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
@@ -25,41 +24,46 @@ const (
 
 const loopbackIndex = 1
 
+// maxRoutes bounds the work that an agent can cause with a namespace of its own.
+const maxRoutes = 4096
+
 // Reach reads the namespace's routes. One that cannot be read counts as isolated.
 func (ns *Namespace) Reach() Reach {
-	var routes []syscall.NetlinkMessage
-	_ = ns.Do(func() error {
-		table, err := syscall.NetlinkRIB(unix.RTM_GETROUTE, unix.AF_UNSPEC)
-		if err == nil {
-			routes, err = syscall.ParseNetlinkMessage(table)
+	conn, err := ns.Netlink(unix.NETLINK_ROUTE, 0)
+	if err != nil {
+		return Isolated
+	}
+	defer conn.Close()
+	request := netlink.Message{Header: netlink.Header{Type: unix.RTM_GETROUTE, Flags: netlink.Request | netlink.Dump}, Data: make([]byte, unix.SizeofRtMsg)}
+	if _, err := conn.Send(request); err != nil {
+		return Isolated
+	}
+	reach, count := Isolated, 0
+	for route, err := range conn.ReceiveIter() {
+		if count++; err != nil || reach == Routed || count > maxRoutes {
+			break
 		}
-		return err
-	})
-	reach := Isolated
-	for _, route := range routes {
-		reach = max(reach, reachOf(route))
+		reach = max(reach, reachOf(route.Data))
 	}
 	return reach
 }
 
-func reachOf(route syscall.NetlinkMessage) Reach {
-	const prefixLengthAt, typeAt = 1, 7 // in struct rtmsg
-	attributes, err := syscall.ParseNetlinkRouteAttr(&route)
-	if err != nil || route.Data[typeAt] != unix.RTN_UNICAST {
+func reachOf(route []byte) Reach {
+	var header unix.RtMsg
+	size, err := binary.Decode(route, binary.NativeEndian, &header)
+	if err != nil || header.Type != unix.RTN_UNICAST {
 		return Isolated
 	}
 	reach := Linked
-	if route.Data[prefixLengthAt] == 0 {
+	if header.Dst_len == 0 {
 		reach = Routed
 	}
-	for _, attribute := range attributes {
-		switch attribute.Attr.Type {
-		case unix.RTA_GATEWAY:
+	attributes, err := netlink.NewAttributeDecoder(route[size:])
+	for err == nil && attributes.Next() {
+		if attributes.Type() == unix.RTA_GATEWAY {
 			reach = Routed
-		case unix.RTA_OIF:
-			if binary.NativeEndian.Uint32(attribute.Value) == loopbackIndex {
-				return Isolated
-			}
+		} else if attributes.Type() == unix.RTA_OIF && attributes.Uint32() == loopbackIndex {
+			return Isolated
 		}
 	}
 	return reach
