@@ -15,8 +15,12 @@ import (
 	"github.com/egressd/egressd/tests/lab"
 )
 
-// memoryLimit is the most that the daemon may hold under any flood, in bytes.
-const memoryLimit = 64e6
+// The most that the daemon may hold under a flood, in bytes, and on top of that for each further
+// network namespace, which has listeners and a DNS filter of its own.
+const (
+	memoryLimit        = 64e6
+	memoryPerNamespace = 0.5e6
+)
 
 // launch starts a daemon and does not wait for it. The denials that it prints are thrown away.
 func (s *scene) launch(binary string) {
@@ -77,8 +81,8 @@ func (s *scene) wantBoundedMemory() {
 	s.t.Helper()
 	peak, now := s.memory("VmHWM"), s.status()
 	s.t.Logf("the daemon's peak: %.1f MB; the kernel's maps now: %.1f MB; %+v", peak/1e6, now.KernelBytes/1e6, now.Daemon)
-	if peak > memoryLimit {
-		s.t.Errorf("the daemon took %.1f MB, over its limit of %.0f MB", peak/1e6, memoryLimit/1e6)
+	if limit := memoryLimit + memoryPerNamespace*float64(now.Daemon.Namespaces-1); peak > limit {
+		s.t.Errorf("the daemon took %.1f MB, over its limit of %.0f MB", peak/1e6, limit/1e6)
 	}
 }
 

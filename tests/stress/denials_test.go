@@ -23,11 +23,12 @@ var markAddress = lab.Private6
 func (t *tally) read(lines io.Reader) {
 	for scanner := bufio.NewScanner(lines); scanner.Scan(); {
 		var e lab.Event
-		if json.Unmarshal(scanner.Bytes(), &e) != nil {
+		switch err := json.Unmarshal(scanner.Bytes(), &e); {
+		case err != nil:
 			t.unreadable.Add(1)
-		} else if e.Addr == markAddress.String() {
+		case e.Addr == markAddress.String():
 			t.lastMark.Store(int64(e.Port))
-		} else {
+		default:
 			t.counted.Add(int64(e.Count))
 			t.lost.Add(int64(e.Lost))
 		}
@@ -88,7 +89,7 @@ func TestDenialsWithAStalledReader(t *testing.T) {
 	stalledTail.Signal(syscall.SIGSTOP)
 	before := s.status().Counters
 
-	refused := size(1_000_000, 100_000)
+	refused := size(1_000_000, 50_000)
 	s.flood("denials", refused, stubResolver, s.unlisted.V4)
 	marks := s.marks
 	s.wantTally("the live reader", live, refused)

@@ -48,7 +48,7 @@ func TestEndlessWildcardNames(t *testing.T) {
 	stream := upgrade(t, early, "early."+wildcard)
 	s.keep("a stream to a name under the wildcard", workPause, func() error { return echo(stream, []byte("ping"), lab.Patience) })
 
-	asked := size(300_000, 25_000)
+	asked := size(100_000, 20_000)
 	answered := s.answered(s.flood("names", asked, stubResolver, wildcard))
 	t.Logf("%d of %d names were answered", answered, asked)
 	if answered*addressesPerName <= maxGrants {

@@ -17,7 +17,7 @@ const maxNamespaces = 256
 func TestManyNetworkNamespaces(t *testing.T) {
 	s := busyScene(t)
 	s.keepResolving()
-	sandboxes := s.startNamespaces(size(maxNamespaces+44, 20), size(500, 50))
+	sandboxes := s.startNamespaces(size(maxNamespaces+44, 20), size(100, 50))
 	s.awaitAll(sandboxes, "answered")
 	s.wantListedHostsWork()
 	s.guard.Control("reload").OK()

@@ -4,14 +4,14 @@ STRESS_TEST = $(GO) test -count=1 -v -timeout 90m -tags stress -exec '$(IN_LAB)'
 
 .PHONY: stress stress-short stress-tools
 
+# The first line fetches the guest's kernel, because the lab has no network.
 stress: stress-tools ## Kill, flood and starve a guard in a sealed lab, and show that nothing gets out
+	$(AS_ROOT) tests/beds/kernel 6.12 bin/egressd version
 	$(STRESS_TEST)
 
-stress-short: stress-tools ## The same tests with smaller numbers
-	$(STRESS_TEST) -short
+stress-short: stress-tools ## The same tests with smaller numbers, and no virtual machine
+	$(STRESS_TEST) -short -skip Clock
 
-# The kernel is fetched here because the lab has no network.
 stress-tools: deps build
 	$(GO) build -ldflags '-X main.version=next' -o $(STRESS)/next ./cmd/egressd
 	CGO_ENABLED=1 $(GO) build -race -o $(STRESS)/race ./cmd/egressd
-	$(AS_ROOT) tests/beds/kernel 6.12 bin/egressd version
