@@ -148,7 +148,7 @@ func widens(change policyfile.Change, p *policy.Policy) bool {
 }
 
 func editAndReload(cmd *cobra.Command, path string, changes []policyfile.Change, users []fileUser) error {
-	changed, err := policyfile.EditAll(path, changes...)
+	changed, err := policyfile.Edit(path, changes...)
 	if err != nil {
 		return err
 	}

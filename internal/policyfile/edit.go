@@ -22,16 +22,11 @@ type Change struct {
 	Strict *bool
 }
 
-// Edit changes a policy file, or creates it, and reports whether it had to. It keeps comments,
-// order, line endings, mode and owner, and follows a symbolic link. Readers see the old file or
-// the new one, editors take turns, and a result that would not load is refused.
-func Edit(path string, c Change) (changed bool, err error) {
-	each, err := EditAll(path, c)
-	return err == nil && each[0], err
-}
-
-// EditAll is Edit for several changes, of which it makes all or none. It reports on each.
-func EditAll(path string, changes ...Change) (changed []bool, err error) {
+// Edit makes all of the changes to a policy file or none, creating it if need be, and reports
+// which of them it had to make. It keeps comments, order, line endings, mode and owner, and
+// follows a symbolic link. Readers see the old file or the new one, editors take turns, and a
+// result that would not load is refused.
+func Edit(path string, changes ...Change) (changed []bool, err error) {
 	target, err := locate(path)
 	if err != nil {
 		return nil, fmt.Errorf("%s cannot be edited: %w", path, err)

@@ -68,7 +68,7 @@ func TestEdit(t *testing.T) {
 	} {
 		path := write(t, filepath.Join(t.TempDir(), "p.toml"), c.before)
 		changed, err := Edit(path, c.change)
-		if got := read(t, path); err != nil || got != c.after || changed != (c.before != c.after) {
+		if got := read(t, path); err != nil || got != c.after || changed[0] != (c.before != c.after) {
 			t.Errorf("%q: got %q, %v, %v\nwant %q", c.before, got, changed, err, c.after)
 		}
 	}
@@ -105,17 +105,17 @@ func TestEditRefusals(t *testing.T) {
 	}
 }
 
-func TestEditAllMakesEveryChangeOrNone(t *testing.T) {
+func TestEditMakesEveryChangeOrNone(t *testing.T) {
 	const text = `allow = ["*.com", "*.org", "a.test"]`
 	path := write(t, filepath.Join(t.TempDir(), "p.toml"), text)
 	com, org, add := Change{Forget: rule(t, "*.com")}, Change{Forget: rule(t, "*.org")}, Change{Add: rule(t, "n.test")}
 	for _, changes := range [][]Change{{com, add}, {com, org, add, {Add: rule(t, "*.net")}}} {
-		_, err := EditAll(path, changes...)
+		_, err := Edit(path, changes...)
 		if wantError(t, err, "public suffix"); read(t, path) != text {
 			t.Fatalf("a refused edit left %s", read(t, path))
 		}
 	}
-	changed, err := EditAll(path, com, org, add, add)
+	changed, err := Edit(path, com, org, add, add)
 	if must(t, err); !slices.Equal(changed, []bool{true, true, true, false}) || read(t, path) != `allow = ["a.test", "n.test"]` {
 		t.Errorf("got %v and %s", changed, read(t, path))
 	}
@@ -179,7 +179,7 @@ func TestEditorsTakeTurnsAndReadersSeeWholeFiles(t *testing.T) {
 func TestEditAfterACrash(t *testing.T) {
 	dir := t.TempDir()
 	write(t, filepath.Join(dir, ".p.toml.lock"), "")
-	if changed, err := Edit(filepath.Join(dir, "p.toml"), Change{Strict: new(true)}); err != nil || !changed {
+	if changed, err := Edit(filepath.Join(dir, "p.toml"), Change{Strict: new(true)}); err != nil || !changed[0] {
 		t.Errorf("a lock file that nobody holds gave %v, %v", changed, err)
 	}
 }
@@ -221,7 +221,7 @@ func BenchmarkEdit1000(b *testing.B) {
 	path := write(b, filepath.Join(b.TempDir(), "p.toml"), manyRules(1000))
 	changes := []Change{{Add: rule(b, "n.test")}, {Forget: rule(b, "n.test")}}
 	for i := 0; b.Loop(); i++ {
-		if changed, err := Edit(path, changes[i%2]); err != nil || !changed {
+		if changed, err := Edit(path, changes[i%2]); err != nil || !changed[0] {
 			b.Fatal(changed, err)
 		}
 	}
