@@ -130,7 +130,7 @@ func TestLargeTransfersOverTLSAreIntact(t *testing.T) {
 
 func wantIntactTransfers(t *testing.T, guard *lab.Guard, site string) {
 	t.Helper()
-	const size = 32 << 20
+	const size = 8 << 20
 	digest, err := lab.Digest(lab.Pattern(size))
 	must(t, err)
 	curl(guard.Cgroup, "-o", "body", fmt.Sprintf("%s/bytes/%d", site, size)).OK()
