@@ -53,6 +53,7 @@ func (d *Daemon) change(edit func(*intent) error) ([]string, error) {
 // install gives a policy to every part that enforces one. The caller holds d.mu.
 func (d *Daemon) install(next intent, p *policy.Policy) error {
 	d.live.Store(p)
+	d.limitMemory()
 	if err := d.grants.Rewrite(p); err != nil {
 		return err
 	}
