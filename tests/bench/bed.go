@@ -63,10 +63,15 @@ func newBed(t lab.T) *bed {
 	b.self, b.agent = self, b.Cgroup("agent.slice")
 	b.client = sync.OnceValue(func() *client { return b.startClient(b.agent) })
 
-	// No contender pays for a lookup when it connects, or runs out of ports.
+	// No contender pays for a lookup when it connects.
 	b.Write("/etc/hosts", fmt.Sprintf("127.0.0.1 localhost lab\n%s %s\n", traffic.Server, site))
-	b.Sysctl("ipv4/tcp_max_tw_buckets", "0")
-	b.World.Sysctl("ipv4/tcp_max_tw_buckets", "0")
+	for name, value := range map[string]string{
+		"ipv4/tcp_max_tw_buckets":     "0",    // Ports never run out.
+		"ipv4/tcp_congestion_control": "reno", // Every kernel has it, and unlike BBR it does not pace.
+	} {
+		b.Sysctl(name, value)
+		b.World.Sysctl(name, value)
+	}
 	b.World.DNS.Add(
 		lab.AddressRecord("*.bench.test", 300, traffic.Server).String(),
 		lab.AddressRecord(uncachedName, 0, traffic.Server).String(),

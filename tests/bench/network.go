@@ -64,7 +64,7 @@ func (r *result) addedTimeRatio() series {
 
 func measureBulk(b *bed, kind traffic.Kind, port uint16) result {
 	job := siteJob(kind, port, 40*time.Millisecond)
-	r := b.race(gigabits, 30, b.ways(job, srt, squid, haproxy, ipset, unguarded, egressd, outside)...)
+	r := b.race(gigabits, 40, b.ways(job, srt, squid, haproxy, ipset, unguarded, egressd, outside)...)
 	r.aim(r.ratio(egressd, unguarded), atLeast(0.97))
 	r.aim(r.ratio(egressd, squid), atLeast(2))
 	if r.ratio(unguarded, haproxy).median() >= 2 {

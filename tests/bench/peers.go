@@ -61,7 +61,7 @@ listen tls
   timeout client 1m
   timeout server 1m
   timeout connect 5s
-  option splice-auto
+  %s
   option tcp-smart-accept
   option tcp-smart-connect
   tcp-request inspect-delay 5s
@@ -72,8 +72,11 @@ listen tls
 
 // startHAProxy returns an address that leads to the server, for a hello with the right name.
 func (b *bed) startHAProxy(server netip.AddrPort) netip.AddrPort {
-	at := loopback(server.Port())
-	b.startPeer(at, "haproxy", "-db", "-f", b.Write("haproxy.cfg", fmt.Sprintf(haproxyConfig, at, site, server)))
+	at, splicing := loopback(server.Port()), "option splice-auto"
+	if server.Port() != traffic.EchoPort { // Forced splicing is faster for bulk data.
+		splicing = "option splice-request\n  option splice-response"
+	}
+	b.startPeer(at, "haproxy", "-db", "-f", b.Write("haproxy.cfg", fmt.Sprintf(haproxyConfig, at, splicing, site, server)))
 	return at
 }
 

@@ -18,7 +18,7 @@ type socket uintptr
 const noSocket = ^socket(0)
 
 // buffer takes all that is read, and gives the bytes of bulk transfers.
-var buffer = make([]byte, 256<<10)
+var buffer = make([]byte, 1<<20)
 
 func pin(cpu int) error {
 	var set unix.CPUSet
