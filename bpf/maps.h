@@ -120,7 +120,7 @@ struct local_key {
 	__u64 netns;
 	struct address addr;
 };
-MAP(local_addresses, HASH, struct local_key, __u8, 4096, BPF_F_NO_PREALLOC);
+MAP(local_addresses, HASH, struct local_key, __u8, 32768, BPF_F_NO_PREALLOC);
 
 // ---- Sockets.
 
