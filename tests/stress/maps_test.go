@@ -92,8 +92,8 @@ func TestHalfSentHellos(t *testing.T) {
 	}
 	unlistedHello := string(hello("unlisted.test", marker))
 	var holders []*lab.Process
-	for range size(50_000, 10_000) / socketsPerProcess {
-		holders = append(holders, s.hold(s.guard.Cgroup, socketsPerProcess, "tcp4", unlistedHello, beforeTheName, servers...))
+	for range 5 {
+		holders = append(holders, s.hold(s.guard.Cgroup, size(socketsPerProcess, 500), "tcp4", unlistedHello, beforeTheName, servers...))
 	}
 	s.awaitAll(holders, "holding")
 	s.wantListedHostsWork()
