@@ -49,7 +49,7 @@ func drawChart(results []result) string {
 		}
 		top += height + margin
 	}
-	fmt.Fprintf(&body, `<text x="%d" y="%d" fill="#57606a">Bars are medians. Lines span the middle half of the rounds.</text>`, margin, top+margin/2)
+	fmt.Fprintf(&body, `<text x="%d" y="%d" fill="#57606a">Bars are medians. Lines span the middle half of the rounds. A broken bar is off the scale.</text>`, margin, top+margin/2)
 	return fmt.Sprintf(chartHead, 2*panelWidth+2*margin, top+2*margin) + body.String() + "\n</svg>\n"
 }
 
@@ -61,11 +61,8 @@ func drawPanel(svg *strings.Builder, r result) (height int) {
 	fmt.Fprintf(svg, "<text y=\"14\" font-size=\"14\" font-weight=\"bold\">%s</text>\n", html.EscapeString(r.title))
 	fmt.Fprintf(svg, "<text y=\"31\" fill=\"#57606a\">%s, %s is better</text>\n", r.unit, better)
 	bars := slices.DeleteFunc(r.bestFirst(), func(s series) bool { return s.name == outside })
-	var longest float64
-	for _, s := range bars {
-		longest = max(longest, s.quantile(0.75))
-	}
-	x := func(value float64) float64 { return labelWidth + longestBar*value/longest }
+	end := scaleEnd(bars)
+	x := func(value float64) float64 { return labelWidth + longestBar*min(1, value/end) }
 	for i, s := range bars {
 		y, colour, weight := titleHeight+i*barPitch, "#afb8c1", "normal"
 		if strings.HasPrefix(s.name, egressd) {
@@ -73,8 +70,24 @@ func drawPanel(svg *strings.Builder, r result) (height int) {
 		}
 		fmt.Fprintf(svg, `<g font-weight="%s"><text x="%d" y="%d" text-anchor="end">%s</text>`, weight, labelWidth-8, y+11, html.EscapeString(s.name))
 		fmt.Fprintf(svg, `<rect x="%d" y="%d" width="%.1f" height="14" fill="%s"/>`, labelWidth, y, x(s.median())-labelWidth, colour)
+		if s.median() > end {
+			fmt.Fprintf(svg, `<path d="M%.1f %dl-6 16m12-16l-6 16" stroke="#fff" stroke-width="3"/>`, x(end)-24, y-1)
+		}
 		fmt.Fprintf(svg, `<path d="M%.1f %dH%.1f" stroke="#24292f"/>`, x(s.quantile(0.25)), y+7, x(s.quantile(0.75)))
 		fmt.Fprintf(svg, "<text x=\"%.1f\" y=\"%d\">%s</text></g>\n", x(s.quantile(0.75))+6, y+11, figure(s.median()))
 	}
 	return titleHeight + len(bars)*barPitch
+}
+
+// scaleEnd leaves out a bar that would make all the others too short to compare.
+func scaleEnd(bars []series) float64 {
+	var ends series
+	for _, s := range bars {
+		ends.values = append(ends.values, s.quantile(0.75))
+	}
+	slices.Sort(ends.values)
+	if n := len(bars); n > 2 && ends.values[n-1] > 8*ends.values[n-2] {
+		return 1.3 * ends.values[n-2]
+	}
+	return ends.quantile(1)
 }

@@ -40,7 +40,7 @@ func (b *bed) timeOf(highestStatus int, args ...string) float64 {
 }
 
 func measureRun(b *bed) result {
-	const own, joining = egressd, "egressd, joining a guard"
+	const own, joining = egressd, "egressd, into a slice"
 	running := func(args ...string) func() float64 { return func() float64 { return b.timeOf(0, args...) } }
 	r := b.race(milliseconds, 14,
 		contender{srt, nil, running(append(b.srtCommand(), "-c", "true")...)},
