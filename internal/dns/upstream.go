@@ -33,24 +33,55 @@ type attempt struct {
 }
 
 // ask puts l to each server in turn, without giving up on the earlier ones, and
-// returns the first answer. Silent servers are asked again; failed ones are not.
+// returns the first answer. The first server is asked on this goroutine, and
+// unless it is slow or fails no other is started.
 func (f *Filter) ask(ctx context.Context, l *lookup, limit time.Duration) (*answer, error) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	turns := slices.Clone(l.system.servers)
-	results := make(chan attempt, maxAttempts)
-	next := time.NewTimer(limit)
-	defer next.Stop()
+	if ctx.Err() != nil {
+		return nil, errNoAnswer
+	}
+	servers := l.system.servers
+	results, winner := make(chan attempt, maxAttempts), make(chan *answer, 1)
+	askRest := func(turns []*server) {
+		winner <- f.askInTurn(ctx, l, turns, results)
+		cancel()
+	}
+	slow := time.AfterFunc(f.headStart(servers[0], len(servers) > 1), func() {
+		askRest(slices.Concat(servers[1:], servers[:1]))
+	})
+	first := f.try(ctx, l, servers[0])
+	switch alone := slow.Stop(); {
+	case !alone:
+		results <- first
+	case first.err != nil:
+		askRest(slices.Clone(servers[1:]))
+	default:
+		first.server.suspectUntil.Store(0)
+		return first.answer, nil
+	}
+	if a := <-winner; a != nil {
+		return a, nil
+	}
+	return nil, errNoAnswer
+}
 
-	for started := 0; len(turns) > 0 && ctx.Err() == nil; {
+func (f *Filter) try(ctx context.Context, l *lookup, s *server) attempt {
+	a, err := f.exchange(ctx, s.address, l.name, l.query.Type)
+	return attempt{s, a, err}
+}
+
+// askInTurn makes the attempts after the first, and returns nil if none is
+// answered. Silent servers are asked again; failed ones are not.
+func (f *Filter) askInTurn(ctx context.Context, l *lookup, turns []*server, results chan attempt) *answer {
+	next := time.NewTimer(f.timing.lookup)
+	defer next.Stop()
+	for started := 1; len(turns) > 0 && ctx.Err() == nil; {
 		if s := turns[0]; started < maxAttempts {
 			started++
 			turns = append(turns[1:], s)
 			next.Reset(f.headStart(s, started < len(l.system.servers)))
-			f.busy.Go(func() {
-				a, err := f.exchange(ctx, s.address, l.name, l.query.Type)
-				results <- attempt{s, a, err}
-			})
+			f.busy.Go(func() { results <- f.try(ctx, l, s) })
 		}
 		select {
 		case <-ctx.Done():
@@ -58,12 +89,12 @@ func (f *Filter) ask(ctx context.Context, l *lookup, limit time.Duration) (*answ
 		case result := <-results:
 			if result.err == nil {
 				f.noteWinner(l.system.servers, turns, result.server)
-				return result.answer, nil
+				return result.answer
 			}
 			turns = slices.DeleteFunc(turns, func(s *server) bool { return s == result.server })
 		}
 	}
-	return nil, errNoAnswer
+	return nil
 }
 
 func (f *Filter) headStart(s *server, othersUnasked bool) time.Duration {
