@@ -38,7 +38,6 @@ func newRootCommand() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.SetVersionTemplate("egressd {{.Version}}\n")
 	for _, construct := range commands {
 		root.AddCommand(construct())
 	}
