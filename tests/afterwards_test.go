@@ -89,7 +89,9 @@ func TestAStoppedDaemonHoldsUpNoCommand(t *testing.T) {
 	l := lab.New(t)
 	guard := l.Attach("")
 	guard.Daemon.Signal(syscall.SIGSTOP)
-	l.Eventually("the stop", func() bool { return regexp.MustCompile(`State:\tT`).MatchString(readText(t, fmt.Sprintf("/proc/%d/status", guard.Daemon.PID))) })
+	l.Eventually("the stop", func() bool {
+		return regexp.MustCompile(`State:\tT`).MatchString(readText(t, fmt.Sprintf("/proc/%d/status", guard.Daemon.PID)))
+	})
 	guard.Control("status").Exits(1).Says(fmt.Sprint("kill -CONT ", guard.Daemon.PID))
 	guard.Control("detach").OK()
 	guard.Daemon.Wait().OK()

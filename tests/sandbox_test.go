@@ -160,19 +160,24 @@ func TestSandboxHoldsTheCommandInADelegatedCgroup(t *testing.T) {
 }
 
 func TestSandboxRefusesSystemCalls(t *testing.T) {
-	s := newSandboxLab(t)
-	refusals := map[string]string{
-		"vsock": "EAFNOSUPPORT", "wrapped-vsock": "EAFNOSUPPORT", "io_uring": "ENOSYS", "clone3": "ENOSYS", "request_key": "EPERM", "tiocsti": "EPERM",
-	}
-	s.checkRefusals(s.Build("tests/syscalls"), refusals)
+	// The lab's /tmp may hide the source, so the programs are built first.
+	wrappedVsock := map[string]string{runtime.GOARCH: "EAFNOSUPPORT"}
 	if runtime.GOARCH == "amd64" {
-		build := exec.Command("go", "build", "-buildvcs=false", "-o", "/tmp/syscalls32", "./syscalls")
-		build.Env = append(os.Environ(), "GOARCH=386", "CGO_ENABLED=0")
+		wrappedVsock["386"] = "ENOSYS"
+	}
+	program := func(arch string) string { return filepath.Join(filepath.Dir(lab.Binary()), "syscalls-"+arch) }
+	for arch := range wrappedVsock {
+		build := exec.Command("go", "build", "-buildvcs=false", "-o", program(arch), "./syscalls")
+		build.Env = append(os.Environ(), "GOARCH="+arch, "CGO_ENABLED=0")
 		if out, err := build.CombinedOutput(); err != nil {
 			t.Fatalf("%v: %s", err, out)
 		}
-		refusals["wrapped-vsock"] = "ENOSYS"
-		s.checkRefusals("/tmp/syscalls32", refusals)
+	}
+	s := newSandboxLab(t)
+	for arch, errno := range wrappedVsock {
+		s.checkRefusals(program(arch), map[string]string{
+			"vsock": "EAFNOSUPPORT", "wrapped-vsock": errno, "io_uring": "ENOSYS", "clone3": "ENOSYS", "request_key": "EPERM", "tiocsti": "EPERM",
+		})
 	}
 }
 

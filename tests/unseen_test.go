@@ -76,7 +76,7 @@ func TestAServiceBoundToADeviceIsNotTheAgents(t *testing.T) {
 
 			wantErrno(t, send(guard.Cgroup, contraband), syscall.EPERM)
 			// A socket of the agent's on the same port, which the packet would pass by.
-			for device, reuse := range map[string]int{"lo": 0, "": 1} {
+			for reuse, device := range []string{"lo", ""} {
 				decoy := bind(guard.Cgroup, device, reuse)
 				wantErrno(t, send(guard.Cgroup, contraband), syscall.EPERM)
 				must(t, unix.SetsockoptInt(decoy, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1))

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -28,15 +29,7 @@ func newStatusCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if asJSON && status.IsUnknown() {
-				err = json.NewEncoder(cmd.OutOrStdout()).Encode(map[string]any{
-					"cgroup": status.Cgroup, "enforcing": false, "ready": false, "warnings": status.Warnings,
-				})
-			} else if asJSON {
-				err = json.NewEncoder(cmd.OutOrStdout()).Encode(status)
-			} else {
-				_, err = fmt.Fprint(cmd.OutOrStdout(), status.Text())
-			}
+			err = printStatus(cmd.OutOrStdout(), status, asJSON)
 			if err == nil && (!status.Enforcing || !status.Ready) {
 				return exitStatus(1)
 			}
@@ -46,6 +39,17 @@ func newStatusCommand() *cobra.Command {
 	guard.add(cmd)
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object")
 	return cmd
+}
+
+func printStatus(w io.Writer, status *control.Status, asJSON bool) error {
+	if !asJSON {
+		_, err := fmt.Fprint(w, status.Text())
+		return err
+	}
+	if status.IsUnknown() {
+		return json.NewEncoder(w).Encode(map[string]any{"cgroup": status.Cgroup, "enforcing": false, "ready": false, "warnings": status.Warnings})
+	}
+	return json.NewEncoder(w).Encode(status)
 }
 
 func readStatus(guard *guardFlag) (*control.Status, error) {

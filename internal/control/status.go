@@ -50,6 +50,8 @@ type DaemonStatus struct {
 	Namespaces int       `json:"network_namespaces"`
 	Questions  int       `json:"questions"`
 	Goroutines int       `json:"goroutines"`
+	// LiveBytes is the memory that the last collection found in use.
+	LiveBytes uint64 `json:"live_bytes"`
 }
 
 // PolicyStatus is the policy in force, with the source of every setting.

@@ -22,10 +22,13 @@ func liftMemoryLimit() { setMemoryLimit(math.MaxInt64) }
 // limitMemory sets the limit that suits the policy in force. It stays clear of what is really in
 // use, as with many network namespaces, or the collector would never rest.
 func (d *Daemon) limitMemory() {
+	setMemoryLimit(max(int64(liveBytes())*4/3, baseMemory+memoryPerRule*int64(d.Policy().RuleCount())))
+}
+
+func liveBytes() uint64 {
 	inUse := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
 	metrics.Read(inUse)
-	needed := int64(inUse[0].Value.Uint64()+inUse[1].Value.Uint64()) * 4 / 3
-	setMemoryLimit(max(needed, baseMemory+memoryPerRule*int64(d.Policy().RuleCount())))
+	return inUse[0].Value.Uint64() + inUse[1].Value.Uint64()
 }
 
 // reviewMemoryLimit leaves the limit lifted while a policy is being built.

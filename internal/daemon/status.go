@@ -88,7 +88,7 @@ func (d *Daemon) status() (*control.Status, error) {
 	status.Warnings = slices.Concat(status.Warnings, loaded.Warnings, p.Warnings())
 	status.Daemon = &control.DaemonStatus{
 		PID: os.Getpid(), Started: d.started.Round(time.Second), Grants: d.grants.Len(), Namespaces: len(d.outposts.all()),
-		Questions: len(d.board.Questions()), Goroutines: runtime.NumGoroutine(),
+		Questions: len(d.board.Questions()), Goroutines: runtime.NumGoroutine(), LiveBytes: liveBytes(),
 	}
 	status.Policy = describe(p)
 	status.Policy.File, status.Policy.FileAbsent = loaded.File, loaded.Absent

@@ -46,7 +46,8 @@ type status struct {
 	Counters    struct{ Refused, Lost int }
 	Daemon      struct {
 		Grants, Questions, Goroutines int
-		Namespaces                    int `json:"network_namespaces"`
+		Namespaces                    int     `json:"network_namespaces"`
+		LiveBytes                     float64 `json:"live_bytes"`
 	}
 }
 

@@ -31,10 +31,12 @@ func TestMixedLoadUnderTheRaceDetector(t *testing.T) {
 		s.keepFetching(scheme, func() string { return "listed.test" })
 	}
 	s.keepFetching("http", func() string { return fmt.Sprintf("n%d.%s", rand.N(100), wildcard) })
-	var memory []float64
+	// The detector's own records grow with every goroutine that has ever run, so what counts is the
+	// memory that the program has in use.
+	var memory, resident []float64
 	for began := time.Now(); time.Since(began) < size(10*time.Minute, 5*time.Second) && !t.Failed(); {
 		s.churn(generation(1 + len(memory)))
-		memory = append(memory, s.memory("RssAnon"))
+		memory, resident = append(memory, s.status().Daemon.LiveBytes), append(resident, s.memory("RssAnon"))
 	}
 	s.finish()
 
@@ -46,6 +48,7 @@ func TestMixedLoadUnderTheRaceDetector(t *testing.T) {
 	}
 	t.Logf("%+v before %d rounds of churn, and %+v after", before, len(memory), after)
 	if !testing.Short() && !t.Failed() { // Seconds show no trend.
+		t.Logf("resident in each quarter, with the race detector's records: %.1f MB", quarterly(resident))
 		wantNoGrowth(t, memory)
 	}
 	ended := s.guard.Daemon.Stop(syscall.SIGTERM)
@@ -110,13 +113,18 @@ func (s *scene) churn(g generation) {
 func wantNoGrowth(t *testing.T, samples []float64) {
 	t.Helper()
 	const margin = 1.1
-	var medians [4]float64
+	medians := quarterly(samples)
+	t.Logf("in use in each quarter: %.1f MB", medians)
+	if medians[3] > margin*medians[1] {
+		t.Error("the daemon's memory grows")
+	}
+}
+
+// quarterly returns the median of each quarter of the samples, in MB.
+func quarterly(samples []float64) (medians [4]float64) {
 	for i := range medians {
 		quarter := slices.Sorted(slices.Values(samples[i*len(samples)/4 : (i+1)*len(samples)/4]))
 		medians[i] = quarter[len(quarter)/2] / 1e6
 	}
-	t.Logf("memory in each quarter, the race detector's included: %.1f MB", medians)
-	if medians[3] > margin*medians[1] {
-		t.Error("the daemon's memory grows")
-	}
+	return medians
 }
