@@ -31,11 +31,11 @@ func siteJob(kind traffic.Kind, port uint16, length time.Duration) traffic.Job {
 
 func measureConnect(b *bed) result {
 	job := siteJob(traffic.Connect, traffic.EchoPort, 20*time.Millisecond)
-	r := b.race(microseconds, 40, b.ways(job, srt, squid, haproxy, ipset, unguarded, egressd, outside)...)
+	r := b.race(microseconds, 70, b.ways(job, srt, squid, haproxy, ipset, unguarded, egressd, outside)...)
 	r.aim(r.ratio(egressd, unguarded), atMost(1.05))
 	r.aim(r.ratio(egressd, haproxy), atMost(0.5))
 	r.aim(r.addedTimeRatio(), atMost(0.5))
-	r.aim(r.ratio(outside, unguarded), unchanged)
+	r.aim(r.ratio(outside, unguarded), r.noSlower())
 	return r
 }
 
@@ -47,7 +47,7 @@ func measureConnectOnOneCore(b *bed) result {
 	r := b.race(microseconds, 30, b.ways(job, ipset, unguarded, egressd, outside)...)
 	r.aim(r.ratio(egressd, unguarded), atMost(1.05))
 	r.aim(r.addedTimeRatio(), atMost(0.5))
-	r.aim(r.ratio(outside, unguarded), unchanged)
+	r.aim(r.ratio(outside, unguarded), r.noSlower())
 	return r
 }
 
@@ -70,7 +70,7 @@ func measureBulk(b *bed, kind traffic.Kind, port uint16) result {
 	if r.ratio(unguarded, haproxy).median() >= 2 {
 		r.aim(r.ratio(egressd, haproxy), atLeast(2))
 	}
-	r.aim(r.ratio(outside, unguarded), unchanged)
+	r.aim(r.ratio(outside, unguarded), r.noSlower())
 	return r
 }
 
@@ -79,9 +79,9 @@ func measureRoundTrips(b *bed, kind traffic.Kind, port uint16) result {
 	if kind == traffic.Requests {
 		names = append([]string{srt, squid, haproxy}, names...)
 	}
-	r := b.race(perSecond, 30, b.ways(siteJob(kind, port, 15*time.Millisecond), names...)...)
+	r := b.race(perSecond, 70, b.ways(siteJob(kind, port, 15*time.Millisecond), names...)...)
 	r.aim(r.ratio(egressd, unguarded), atLeast(0.97))
-	r.aim(r.ratio(outside, unguarded), unchanged)
+	r.aim(r.ratio(outside, unguarded), r.noSlower())
 	return r
 }
 

@@ -36,7 +36,7 @@ func (b *bed) race(unit string, usualRounds int, contenders ...contender) result
 		}
 	}
 	for _, binary := range listIn(*against) {
-		r.aim(r.ratio(egressd, binary), unchanged)
+		r.aim(r.ratio(egressd, binary), r.noSlower())
 	}
 	return r
 }

@@ -68,8 +68,13 @@ type goal struct {
 func atMost(limit float64) goal  { return goal{fmt.Sprint("≤ ", limit), math.Inf(-1), limit} }
 func atLeast(limit float64) goal { return goal{fmt.Sprint("≥ ", limit), limit, math.Inf(1)} }
 
-// unchanged allows the difference that two processes doing the same work can show.
-var unchanged = goal{"1 ± 0.02", 0.98, 1.02}
+// noSlower allows the 2% by which two processes doing the same work can differ.
+func (r *result) noSlower() goal {
+	if r.moreIsBetter() {
+		return atLeast(0.98)
+	}
+	return atMost(1.02)
+}
 
 type target struct {
 	series

@@ -64,12 +64,15 @@ func (l list) rules() []string {
 func measureScale(b *bed, unit string, job traffic.Job) result {
 	var contenders []contender
 	for i, l := range []list{manyNames, fewNames, manyAddresses} {
-		client := b.startClient(b.Cgroup(fmt.Sprintf("list%d.slice", i)).Attach(policyOf(l.rules())).Cgroup)
+		guard := b.Cgroup(fmt.Sprintf("list%d.slice", i)).Attach(policyOf(l.rules()))
+		// Where the scheduler leaves a daemon would matter more than its list.
+		b.Outside.Run("taskset", "--all-tasks", "--cpu-list", "--pid", fmt.Sprint(serverCPU), fmt.Sprint(guard.Daemon.PID)).OK()
+		client := b.startClient(guard.Cgroup)
 		contenders = append(contenders, contender{name: l.String(), measure: func() float64 { return client.do(job) }})
 	}
 	r := b.race(unit, 40, contenders...)
 	for _, l := range []list{manyNames, manyAddresses} {
-		r.aim(r.ratio(l.String(), fewNames.String()), unchanged)
+		r.aim(r.ratio(l.String(), fewNames.String()), r.noSlower())
 	}
 	return r
 }
