@@ -4,22 +4,13 @@ package daemon
 
 import (
 	"fmt"
-	"io"
 	"net/netip"
 	"slices"
-	"strings"
-	"time"
 
-	"github.com/egressd/egressd/cgroup"
 	"github.com/egressd/egressd/internal/ask"
 	"github.com/egressd/egressd/internal/control"
-	"github.com/egressd/egressd/internal/event"
 	"github.com/egressd/egressd/internal/explain"
-	"github.com/egressd/egressd/internal/history"
-	"github.com/egressd/egressd/internal/policyfile"
-	"github.com/egressd/egressd/internal/registry"
 	"github.com/egressd/egressd/internal/sockets"
-	"github.com/egressd/egressd/internal/suggest"
 	"github.com/egressd/egressd/policy"
 )
 
@@ -101,33 +92,4 @@ func (d *Daemon) ownListeners() func(policy.Target) bool {
 			return at.Port() == t.Port && (takesAll || at.Addr() == addr || t.Host != "" && at.Addr().IsLoopback())
 		})
 	}
-}
-
-func (d *Daemon) suggest(since time.Time) ([]string, error) {
-	var text strings.Builder
-	d.syncHistory()
-	err := Suggest(&text, d.entry, since, d.currentIntent().loaded)
-	return []string{text.String()}, err
-}
-
-// ProbeName is the program in the events that doctor causes, from which nothing is to be learnt.
-const ProbeName = "egressd-doctor"
-
-// Suggest writes a policy that adds to loaded's own rules what a guard's history shows it to lack.
-func Suggest(w io.Writer, guard registry.Entry, since time.Time, loaded policyfile.Loaded) error {
-	var builder suggest.Builder
-	err := history.Read(history.Path(guard.Name), since, func(e event.Event) error {
-		if e.Comm != ProbeName && (!guard.IsRun() || guard.Name == cgroup.RunPrefix || e.Cgroup == guard.Name) {
-			builder.Add(e)
-		}
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	own, err := policy.New(without(loaded.Layers, func(layer policy.Layer) bool { return layer.Managed })...)
-	if err != nil {
-		return err
-	}
-	return builder.Write(w, &own.Layer)
 }
