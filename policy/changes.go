@@ -38,11 +38,6 @@ func (p *Policy) settings() [][2]string {
 	}
 }
 
-func (r Rule) identity() Rule {
-	r.Source, r.Until = Source{}, 0
-	return r
-}
-
 func (s Setting[T]) value() T { return s.Value }
 
 func appendDifference[T any, K comparable](lines []string, label string, before, after []T, identity func(T) K) []string {

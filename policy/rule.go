@@ -97,6 +97,14 @@ func (r Rule) String() string {
 	return text
 }
 
+// Same reports whether two rules say the same, wherever they stand and however long they last.
+func (r Rule) Same(other Rule) bool { return r.identity() == other.identity() }
+
+func (r Rule) identity() Rule {
+	r.Source, r.Until = Source{}, 0
+	return r
+}
+
 // HasPorts reports whether the rule gave a port or a range of them.
 func (r Rule) HasPorts() bool { return r.Ports != PortRange{} }
 

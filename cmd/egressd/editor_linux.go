@@ -56,10 +56,8 @@ func (e *editor) apply(cmd *cobra.Command, changes ...policyfile.Change) error {
 			return fmt.Errorf("%s is unchanged: %w", path, err)
 		}
 	}
-	for _, change := range changes {
-		if err := checkManaged(path, change); err != nil {
-			return err
-		}
+	if err := checkManaged(path, changes); err != nil {
+		return err
 	}
 	return editAndReload(cmd, path, changes, users)
 }
@@ -104,8 +102,8 @@ func sameFile(a, b string) bool {
 	return a == b || firstErr == nil && secondErr == nil && os.SameFile(first, second)
 }
 
-// checkManaged refuses a change that the managed file forbids, or would override.
-func checkManaged(path string, change policyfile.Change) error {
+// checkManaged refuses changes that the managed file forbids, or would override.
+func checkManaged(path string, changes []policyfile.Change) error {
 	if _, err := os.Stat(policyfile.ManagedPath); err != nil {
 		return nil //nolint:nilerr // nothing is managed
 	}
@@ -121,6 +119,15 @@ func checkManaged(path string, change policyfile.Change) error {
 	if err != nil {
 		return err
 	}
+	for _, change := range changes {
+		if err := managedObjection(p, change); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func managedObjection(p *policy.Policy, change policyfile.Change) error {
 	if widens(change, p) && p.MayWiden() != nil {
 		return p.MayWiden()
 	}
@@ -131,7 +138,7 @@ func checkManaged(path string, change policyfile.Change) error {
 		return fmt.Errorf("%s sets strict to %t, and wins over other files", p.Strict.Source, p.Strict.Value)
 	}
 	for _, rule := range slices.Concat(p.Rules[:]...) {
-		if change.Forget != nil && rule.Source.File == policyfile.ManagedPath && rule.String() == change.Forget.String() {
+		if change.Forget != nil && rule.Source.File == policyfile.ManagedPath && change.Forget.Same(rule) {
 			return fmt.Errorf("%s has that rule, and only that file can drop it", rule.Source)
 		}
 	}
@@ -140,7 +147,7 @@ func checkManaged(path string, change policyfile.Change) error {
 
 func widens(change policyfile.Change, p *policy.Policy) bool {
 	if change.Forget != nil {
-		return slices.ContainsFunc(p.Rules[policy.DenyList], func(rule policy.Rule) bool { return rule.String() == change.Forget.String() })
+		return slices.ContainsFunc(p.Rules[policy.DenyList], change.Forget.Same)
 	}
 	return change.Add != nil && change.To != policy.DenyList ||
 		change.Mode != nil && *change.Mode != policy.ModeLock ||

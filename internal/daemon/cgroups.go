@@ -65,12 +65,12 @@ func (d *Daemon) welcome(n newcomer) bool {
 
 // followCgroup attaches again if the cgroup was removed and has been made anew.
 func (d *Daemon) followCgroup() {
-	if current, err := cgroup.Resolve(d.cgroup().Path); err != nil || current.ID == 0 || current.ID == d.cgroup().ID {
+	if _, remade, _ := d.remadeCgroup(); !remade { // nearly always, and then no lock is needed
 		return
 	}
 	d.warn(registry.Exclusively(func() error {
-		current, err := cgroup.Resolve(d.cgroup().Path)
-		if err != nil || current.ID == 0 || current.ID == d.cgroup().ID {
+		current, remade, err := d.remadeCgroup()
+		if !remade {
 			return err
 		}
 		if err := attach(d.kernel, d.programs, current); err != nil {
@@ -81,4 +81,10 @@ func (d *Daemon) followCgroup() {
 		return nil
 	}))
 	d.revoke()
+}
+
+// remadeCgroup returns the cgroup at the guard's path, and whether it is another than the guarded one.
+func (d *Daemon) remadeCgroup() (current cgroup.Group, remade bool, err error) {
+	current, err = cgroup.Resolve(d.cgroup().Path)
+	return current, err == nil && current.ID != 0 && current.ID != d.cgroup().ID, err
 }

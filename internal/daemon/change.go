@@ -137,7 +137,7 @@ func (d *Daemon) allowFor(text string, duration time.Duration) (control.Reply, e
 	}
 	rule.Source, rule.Until = temporarySource, boottime.Now()+duration
 	_, err = d.change(func(in *intent) error {
-		in.temporary = append(without(in.temporary, func(other policy.Rule) bool { return other.String() == rule.String() }), rule)
+		in.temporary = append(without(in.temporary, rule.Same), rule)
 		return errors.Join(d.Policy().MayWiden(), rule.Validate(policy.AllowList))
 	})
 	return control.Reply{Lines: []string{"+ allow " + rule.String() + untilText(duration)}, Warnings: d.overruled(text)}, err

@@ -84,13 +84,12 @@ func (in *intent) nextLapse() time.Duration {
 
 // forget takes a rule out of all that is not a file.
 func (in *intent) forget(rule policy.Rule) {
-	same := func(other policy.Rule) bool { return other.String() == rule.String() }
 	sameText := func(text string) bool {
 		other, err := policy.ParseRule(text)
-		return err == nil && same(other)
+		return err == nil && rule.Same(other)
 	}
-	in.temporary = without(in.temporary, same)
-	in.approvals = without(in.approvals, func(a approval) bool { return same(a.question) || same(a.rule()) })
+	in.temporary = without(in.temporary, rule.Same)
+	in.approvals = without(in.approvals, func(a approval) bool { return rule.Same(a.question) || rule.Same(a.rule()) })
 	in.sources.Allow = without(in.sources.Allow, sameText)
 	in.sources.Deny = without(in.sources.Deny, sameText)
 }

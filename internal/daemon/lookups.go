@@ -17,12 +17,8 @@ import (
 	"github.com/egressd/egressd/policy"
 )
 
-const (
-	// grantGrace is added to a TTL, because clients keep addresses for longer.
-	grantGrace = 10 * time.Minute
-	// exactReserve is room in the kernel's grants that names under wildcards never get.
-	exactReserve = 2048
-)
+// exactReserve is room in the kernel's grants that names under wildcards never get.
+const exactReserve = 2048
 
 func lookupOf(name string) policy.Target {
 	return policy.Target{Proto: policy.DNS, Host: name, Port: dnsPort}
@@ -140,7 +136,7 @@ func (d *Daemon) grant(p *policy.Policy, name string, addrs []netip.Addr, ttl ti
 	}
 	// A connection may have reached the proxy under an exemption before its address was known.
 	findsProxy := p.Proxy != nil && name == p.Proxy.Pattern.Base && slices.ContainsFunc(addrs, func(addr netip.Addr) bool { return !d.grants.Has(name, addr) })
-	err := d.grants.Add(name, addrs, boottime.Now()+ttl+grantGrace)
+	err := d.grants.Add(name, addrs, boottime.Now()+ttl+dns.GrantGrace)
 	if findsProxy {
 		err = errors.Join(err, d.kernel.JudgeAgain())
 		wake(d.proxyFound)

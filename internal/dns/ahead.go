@@ -16,7 +16,7 @@ const (
 	aheadPace    = 10 * time.Millisecond
 	aheadWorkers = 16
 	// renewEvery leaves time for several retries before a grant lapses.
-	renewEvery = grantGrace / 2
+	renewEvery = GrantGrace / 2
 	// firstRetry doubles with each failure, up to renewEvery.
 	firstRetry = 2 * time.Second
 )

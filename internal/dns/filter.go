@@ -12,9 +12,9 @@ import (
 )
 
 const (
-	// grantGrace is how long a grant outlasts the TTL given to Guard.Grant.
-	grantGrace = 10 * time.Minute
-	// maxTTL is below grantGrace, so an answer ends before its grant even if a
+	// GrantGrace is how long a grant outlasts the TTL given to Guard.Grant.
+	GrantGrace = 10 * time.Minute
+	// maxTTL is below GrantGrace, so an answer ends before its grant even if a
 	// later answer with TTL 0 has rewritten that grant's deadline.
 	maxTTL = 5 * time.Minute
 	// maxNegativeTTL is short, so that a name that has just been made is found.

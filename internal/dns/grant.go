@@ -87,7 +87,7 @@ func (l *lookup) grantees(owners []owner) []Query {
 func (f *Filter) openHops(a *answer, name string, now time.Duration) {
 	for _, hop := range a.hops {
 		if hop != name && isHostName(hop) {
-			f.cache.addOwner(hop, owner{name, now + a.ttl + grantGrace}, f.listed.Load().has(name), now)
+			f.cache.addOwner(hop, owner{name, now + a.ttl + GrantGrace}, f.listed.Load().has(name), now)
 		}
 	}
 }

@@ -104,7 +104,7 @@ func TestClientFollowsHops(t *testing.T) {
 	r.expect("sub.edge.example", "NXDOMAIN")
 
 	r.upstream.set("edge.example", "@ 300 A 192.0.2.1")
-	r.skip(grantGrace - 2*time.Minute)
+	r.skip(GrantGrace - 2*time.Minute)
 	r.expect("edge.example", "NOERROR 192.0.2.1")
 	r.skip(3 * time.Minute) // past the grant, but within the TTL
 	r.expect("edge.example", "NXDOMAIN")

@@ -5,12 +5,10 @@ import (
 	"net/netip"
 	"strings"
 
+	"github.com/egressd/egressd/internal/policyfile"
 	"github.com/egressd/egressd/internal/printable"
 	"github.com/egressd/egressd/policy"
 )
-
-// managedFile is the administrator's policy, which no command edits.
-const managedFile = "/etc/egressd/managed.toml"
 
 // Remedy returns the command that would allow what e refused or audited, safe to paste into a
 // shell. It is "" for the floor and for whatever else no command can allow. An inbound
@@ -47,7 +45,7 @@ func remedy(e Event, flags string) string {
 		return fmt.Sprintf("# add %d to listen = [...] in the policy, then: sudo egressd reload%s", e.Port, flags)
 	case e.Reason == policy.ReasonDeny:
 		fromFlag := strings.HasPrefix(e.Source, "--")
-		if fromFlag || strings.HasPrefix(e.Source, managedFile) || !isPasteable(e.Rule) {
+		if fromFlag || strings.HasPrefix(e.Source, policyfile.ManagedPath) || !isPasteable(e.Rule) {
 			return ""
 		}
 		return command("forget"+flags, e.Rule)

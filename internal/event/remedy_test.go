@@ -96,7 +96,7 @@ func TestNoRemedy(t *testing.T) {
 		"wildcard":      refusal(policy.ReasonUnlisted, policy.DNS, "*.a.example", "", 53),
 		"shell":         refusal(policy.ReasonName, policy.TLS, "a;reboot", "192.0.2.1", 443),
 		"quote":         refusal(policy.ReasonUnixSocket, policy.Unix, "/tmp/a'b", "", 0),
-		"managed deny":  {Reason: policy.ReasonDeny, Rule: "a.example", Source: managedFile + ":2"},
+		"managed deny":  {Reason: policy.ReasonDeny, Rule: "a.example", Source: "/etc/egressd/managed.toml:2"},
 		"deny in flags": {Reason: policy.ReasonDeny, Rule: "a.example", Source: "--deny"},
 		"allowed":       {Verdict: policy.Allow, Proto: policy.DNS, Host: "a.example"},
 		"lost":          {Lost: 1},
