@@ -13,7 +13,7 @@ IN_LAB = $(AS_ROOT) "EGRESSD_BINARY=$(CURDIR)/bin/egressd"
 
 export CGO_ENABLED = 0
 
-.PHONY: build generate deps test lint fuzz demo cross clean help
+.PHONY: build generate deps test-deps test lint fuzz demo cross clean help
 
 build: ## Build bin/egressd, a static binary
 	$(GO) build -trimpath -ldflags '$(LDFLAGS)' -o bin/egressd ./cmd/egressd
@@ -21,10 +21,13 @@ build: ## Build bin/egressd, a static binary
 generate: ## Compile the BPF programs again (needs make deps)
 	BPF2GO_CC=clang-19 BPF2GO_STRIP=llvm-strip-19 $(GO) generate ./bpf/...
 
-deps: ## Install the Debian packages that development needs
-	scripts/install-packages scripts/packages.txt
+deps: ## Install the Debian packages that compiling the BPF programs and linting need
+	scripts/install-packages scripts/packages/develop.txt
 
-test: deps build ## Run the unit, kernel and end-to-end tests
+test-deps:
+	scripts/install-packages $(wildcard scripts/packages/test*.txt)
+
+test: test-deps build ## Run the unit, kernel and end-to-end tests
 	$(GO) test -count=1 -timeout 20m -exec '$(IN_LAB)' $(TESTFLAGS) $(PKGS)
 
 lint: $(TOOLS)/golangci-lint ## Lint the Go code, tests included
@@ -34,7 +37,7 @@ fuzz: ## Run each fuzz target for FUZZTIME
 	scripts/fuzz $(FUZZTIME) $(PKGS)
 
 demo: build ## Show an allowed request, a refused one and its event, in a sealed lab
-	scripts/install-packages scripts/demo-packages.txt
+	scripts/install-packages scripts/packages/demo.txt
 	$(GO) build -o bin/demo ./tests/demo
 	@$(IN_LAB) bin/demo
 
@@ -57,7 +60,7 @@ $(TOOLS)/golangci-lint $(TOOLS)/nfpm: tools/go.mod tools/go.sum
 	@touch $@
 
 -include packaging/packaging.mk
--include tests/bench/bench.mk
+-include $(wildcard tests/*/*.mk)
 
 .PHONY: test-kernels-live
 test-kernels: test-kernels-live
@@ -66,5 +69,3 @@ test-kernels-live: beds build ## Run live traffic through the guard on those ker
 	status=0; for series in $(KERNELS); do \
 		$(AS_ROOT) scripts/test-live-on-kernel $$series bin/egressd bin/tests.test || status=1; \
 	done; exit $$status
--include tests/agents/agents.mk
--include tests/stress/stress.mk

@@ -34,7 +34,8 @@ uninstall: ## Lift every guard and remove what install put there, except the pol
 		share/bash-completion/completions/egressd share/fish/vendor_completions.d/egressd.fish share/zsh/site-functions/_egressd
 	$(if $(DESTDIR),,packaging/scripts/postremove remove)
 
-beds: deps ## Build the systems and fetch the kernels that the next two targets use
+beds: ## Build the systems and fetch the kernels that the next two targets use
+	scripts/install-packages scripts/packages/beds.txt
 	$(AS_ROOT) tests/beds/prepare
 
 test-systemd: beds ## Test the packages under real systemd, Docker and Podman
