@@ -11,7 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/egressd/egressd/bpf"
-	"github.com/egressd/egressd/internal/boottime"
+	"github.com/egressd/egressd/internal/host/boottime"
 	"github.com/egressd/egressd/policy"
 )
 

@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/egressd/egressd/internal/config"
 	"github.com/egressd/egressd/internal/control"
-	"github.com/egressd/egressd/internal/policyfile"
 	"github.com/egressd/egressd/internal/printable"
 	"github.com/egressd/egressd/policy"
 )
@@ -89,7 +89,7 @@ func (f *askFlags) answer(cmd *cobra.Command, host string, c choice) error {
 		fmt.Fprintln(cmd.OutOrStdout(), printable.String(answered+": "+outcome))
 		rule, err := policy.ParseRule(answered)
 		if err == nil && c.lasting {
-			err = f.editor.apply(cmd, policyfile.Change{Add: &rule, To: list})
+			err = f.editor.apply(cmd, config.Change{Add: &rule, To: list})
 			if err == nil && c.approve && rule.Kind == policy.NameRule && !rule.HasPorts() {
 				tell(cmd.ErrOrStderr(), "that rule opens ports 443 and 80; for another, use `egressd allow %s:PORT`", rule)
 			}

@@ -14,8 +14,8 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
-	"github.com/egressd/egressd/internal/ask"
 	"github.com/egressd/egressd/internal/control"
+	"github.com/egressd/egressd/internal/guard/prompts"
 	"github.com/egressd/egressd/internal/printable"
 )
 
@@ -54,19 +54,19 @@ func (f *askFlags) converse(cmd *cobra.Command) error {
 	}
 }
 
-func (f *askFlags) questions() ([]ask.Question, error) {
+func (f *askFlags) questions() ([]prompts.Question, error) {
 	_, reply, err := f.editor.guard.call(control.Request{Op: control.OpQuestions})
 	return reply.Questions, err
 }
 
 // put shows one question and acts on the answer. It takes the one whose program has the fewest
 // open, so that a flood from another cannot keep it waiting.
-func (f *askFlags) put(cmd *cobra.Command, open []ask.Question, input *bufio.Reader) error {
+func (f *askFlags) put(cmd *cobra.Command, open []prompts.Question, input *bufio.Reader) error {
 	perProgram := map[string]int{}
 	for _, q := range open {
 		perProgram[q.Comm]++
 	}
-	q := slices.MinFunc(open, func(a, b ask.Question) int { return perProgram[a.Comm] - perProgram[b.Comm] })
+	q := slices.MinFunc(open, func(a, b prompts.Question) int { return perProgram[a.Comm] - perProgram[b.Comm] })
 	discardTypedAhead(input)
 	out := cmd.OutOrStdout()
 	fmt.Fprintf(out, "\n%s  %s\n  program: %s (pid %d)\n  command: %s\n", q.Time.Local().Format(time.TimeOnly),

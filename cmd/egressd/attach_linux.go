@@ -13,10 +13,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/egressd/egressd/cgroup"
-	"github.com/egressd/egressd/internal/container"
+	"github.com/egressd/egressd/internal/advice"
+	"github.com/egressd/egressd/internal/config"
 	"github.com/egressd/egressd/internal/daemon"
 	"github.com/egressd/egressd/internal/event"
-	"github.com/egressd/egressd/internal/policyfile"
+	"github.com/egressd/egressd/internal/host/container"
 	"github.com/egressd/egressd/internal/printable"
 	"github.com/egressd/egressd/loader"
 )
@@ -62,11 +63,11 @@ func (f *attachFlags) run(cmd *cobra.Command) error {
 	if f.seal {
 		return f.runSeal(cmd)
 	}
-	log, format := plainLogger(cmd.ErrOrStderr()), event.Plain
+	log, format := plainLogger(cmd.ErrOrStderr()), advice.Plain
 	switch f.logFormat {
 	case "plain":
 	case "json":
-		log, format = zerolog.New(cmd.ErrOrStderr()).With().Timestamp().Logger(), event.Log
+		log, format = zerolog.New(cmd.ErrOrStderr()).With().Timestamp().Logger(), advice.Log
 	default:
 		return fmt.Errorf("unknown log format %q: use plain or json", f.logFormat)
 	}
@@ -87,7 +88,7 @@ func (f *attachFlags) run(cmd *cobra.Command) error {
 		return err
 	}
 	options := daemon.Options{Group: group, Sources: f.policy.Sources, Loaded: loaded, Log: log, Hub: event.NewHub(), Restart: f.restartCommand}
-	return f.serve(options, event.NewPrinter(cmd.OutOrStdout(), format), scrapes)
+	return f.serve(options, advice.NewPrinter(cmd.OutOrStdout(), format), scrapes)
 }
 
 func (f *attachFlags) group(cmd *cobra.Command) (cgroup.Group, error) {
@@ -109,7 +110,7 @@ func (f *attachFlags) group(cmd *cobra.Command) (cgroup.Group, error) {
 }
 
 // arguments returns those that start this daemon again, with its policy from sources.
-func (f *attachFlags) arguments(sources policyfile.Sources) []string {
+func (f *attachFlags) arguments(sources config.Sources) []string {
 	words := []string{"attach"}
 	add := func(flag string, values ...string) {
 		for _, value := range values {
@@ -135,7 +136,7 @@ func (f *attachFlags) arguments(sources policyfile.Sources) []string {
 	return words
 }
 
-func (f *attachFlags) restartCommand(sources policyfile.Sources) string {
+func (f *attachFlags) restartCommand(sources config.Sources) string {
 	if self, _ := cgroup.Of(os.Getpid()); strings.HasPrefix(path.Base(self.Name), "egressd@") {
 		return printable.Command("sudo", "systemctl", "restart", path.Base(self.Name))
 	}

@@ -12,9 +12,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/egressd/egressd/internal/formats"
-	"github.com/egressd/egressd/internal/lint"
-	"github.com/egressd/egressd/internal/policyfile"
+	"github.com/egressd/egressd/internal/config"
+	"github.com/egressd/egressd/internal/config/foreign"
+	"github.com/egressd/egressd/internal/config/lint"
 	"github.com/egressd/egressd/internal/printable"
 	"github.com/egressd/egressd/policy"
 )
@@ -52,12 +52,12 @@ func (c *checkFlags) run(cmd *cobra.Command, paths []string) error {
 	if err != nil {
 		return err
 	}
-	format, err := formats.Named(c.format)
+	format, err := foreign.Named(c.format)
 	if err != nil {
 		return err
 	}
 	if len(paths) == 0 {
-		paths = slices.Concat([]string{"."}, lint.MachineFiles(policyfile.DefaultPath, policyfile.ManagedPath))
+		paths = slices.Concat([]string{"."}, lint.MachineFiles(config.DefaultPath, config.ManagedPath))
 	}
 	files, err := openSettings(cmd.InOrStdin(), paths, format)
 	if err != nil {
@@ -91,8 +91,8 @@ func (c *checkFlags) ownedDomains() ([]string, error) {
 }
 
 // openSettings opens each file once, however many paths lead to it.
-func openSettings(stdin io.Reader, paths []string, format formats.Format) ([]*formats.File, error) {
-	var files []*formats.File
+func openSettings(stdin io.Reader, paths []string, format foreign.Format) ([]*foreign.File, error) {
+	var files []*foreign.File
 	for _, path := range paths {
 		found, err := openPath(stdin, path, format)
 		if err != nil {
@@ -101,22 +101,22 @@ func openSettings(stdin io.Reader, paths []string, format formats.Format) ([]*fo
 		files = append(files, found...)
 	}
 	seen := map[string]bool{}
-	return slices.DeleteFunc(files, func(f *formats.File) bool {
+	return slices.DeleteFunc(files, func(f *foreign.File) bool {
 		path, _ := filepath.Abs(f.Path)
 		defer func() { seen[path] = true }()
 		return seen[path]
 	}), nil
 }
 
-func openPath(stdin io.Reader, path string, format formats.Format) ([]*formats.File, error) {
+func openPath(stdin io.Reader, path string, format foreign.Format) ([]*foreign.File, error) {
 	if info, err := os.Stat(path); err == nil && info.IsDir() && path != "-" {
 		return lint.InFolder(path)
 	}
 	file, err := openFile(stdin, path, format)
-	return []*formats.File{file}, err
+	return []*foreign.File{file}, err
 }
 
-func (c *checkFlags) print(w io.Writer, findings []formats.Remark) error {
+func (c *checkFlags) print(w io.Writer, findings []foreign.Remark) error {
 	out := bufio.NewWriter(w) // keeps the first error for Flush
 	encoder := json.NewEncoder(out)
 	for _, f := range findings {
@@ -135,9 +135,9 @@ func (c *checkFlags) print(w io.Writer, findings []formats.Remark) error {
 }
 
 // summariseCheck says what was read, so that finding nothing cannot pass for a clean result.
-func summariseCheck(w io.Writer, files int, findings []formats.Remark) (errorCount int) {
+func summariseCheck(w io.Writer, files int, findings []foreign.Remark) (errorCount int) {
 	for _, f := range findings {
-		if f.Level == formats.Error {
+		if f.Level == foreign.Error {
 			errorCount++
 		}
 	}
@@ -157,6 +157,6 @@ func counted(n int, noun string) string {
 }
 
 func addFormatFlag(cmd *cobra.Command, into *string) {
-	cmd.Flags().StringVar(into, "format", "", "read named files in `FORMAT` and do not detect it: "+strings.Join(formats.Names(), ", "))
-	_ = cmd.RegisterFlagCompletionFunc("format", cobra.FixedCompletions(formats.Names(), cobra.ShellCompDirectiveNoFileComp))
+	cmd.Flags().StringVar(into, "format", "", "read named files in `FORMAT` and do not detect it: "+strings.Join(foreign.Names(), ", "))
+	_ = cmd.RegisterFlagCompletionFunc("format", cobra.FixedCompletions(foreign.Names(), cobra.ShellCompDirectiveNoFileComp))
 }

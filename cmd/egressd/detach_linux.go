@@ -9,8 +9,8 @@ import (
 
 	"github.com/egressd/egressd/cgroup"
 	"github.com/egressd/egressd/internal/daemon"
+	"github.com/egressd/egressd/internal/host/slice"
 	"github.com/egressd/egressd/internal/registry"
-	"github.com/egressd/egressd/internal/slice"
 )
 
 func init() { register(newDetachCommand) }

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/egressd/egressd/internal/config"
 	"github.com/egressd/egressd/internal/control"
-	"github.com/egressd/egressd/internal/policyfile"
 	"github.com/egressd/egressd/policy"
 )
 
@@ -23,7 +23,7 @@ func init() {
 }
 
 // newEditCommand makes a command that applies the changes which its arguments stand for.
-func newEditCommand(cmd *cobra.Command, e *editor, changes func(args []string) ([]policyfile.Change, error)) *cobra.Command {
+func newEditCommand(cmd *cobra.Command, e *editor, changes func(args []string) ([]config.Change, error)) *cobra.Command {
 	cmd.Long = cmd.Short + ".\n\nThe policy file keeps its comments and order. The change is in force, for every guard that\nuses that file, when the command returns."
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		all, err := changes(args)
@@ -36,8 +36,8 @@ func newEditCommand(cmd *cobra.Command, e *editor, changes func(args []string) (
 	return cmd
 }
 
-func eachRule(change func(*policy.Rule) (policyfile.Change, error)) func([]string) ([]policyfile.Change, error) {
-	return func(args []string) (changes []policyfile.Change, _ error) {
+func eachRule(change func(*policy.Rule) (config.Change, error)) func([]string) ([]config.Change, error) {
+	return func(args []string) (changes []config.Change, _ error) {
 		for _, text := range args {
 			rule, err := policy.ParseRule(text)
 			if err != nil {
@@ -55,11 +55,11 @@ func eachRule(change func(*policy.Rule) (policyfile.Change, error)) func([]strin
 
 func newListCommand(list policy.List, short string, e *editor) *cobra.Command {
 	cmd := &cobra.Command{Use: list.String() + " RULE...", Short: short, Args: cobra.MinimumNArgs(1)}
-	return newEditCommand(cmd, e, eachRule(func(rule *policy.Rule) (policyfile.Change, error) {
+	return newEditCommand(cmd, e, eachRule(func(rule *policy.Rule) (config.Change, error) {
 		if preset, err := policy.FindPreset(rule.String()); err == nil && list == policy.AllowList {
-			return policyfile.Change{}, fmt.Errorf("%s is a preset: add it to presets = [...] in the policy; for a host of that name, give a port too", preset.Name)
+			return config.Change{}, fmt.Errorf("%s is a preset: add it to presets = [...] in the policy; for a host of that name, give a port too", preset.Name)
 		}
-		return policyfile.Change{Add: rule, To: list}, rule.Validate(list)
+		return config.Change{Add: rule, To: list}, rule.Validate(list)
 	}))
 }
 
@@ -91,16 +91,16 @@ func newAllowCommand() *cobra.Command {
 
 func newForgetCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "forget RULE...", Short: "Remove rules from every list", Args: cobra.MinimumNArgs(1)}
-	return newEditCommand(cmd, new(editor), eachRule(func(rule *policy.Rule) (policyfile.Change, error) {
-		return policyfile.Change{Forget: rule}, nil
+	return newEditCommand(cmd, new(editor), eachRule(func(rule *policy.Rule) (config.Change, error) {
+		return config.Change{Forget: rule}, nil
 	}))
 }
 
 func modeCommand(mode policy.Mode, short string) func() *cobra.Command {
 	return func() *cobra.Command {
 		cmd := &cobra.Command{Use: mode.String(), Short: short, Args: cobra.NoArgs}
-		return newEditCommand(cmd, new(editor), func([]string) ([]policyfile.Change, error) {
-			return []policyfile.Change{{Mode: &mode}}, nil
+		return newEditCommand(cmd, new(editor), func([]string) ([]config.Change, error) {
+			return []config.Change{{Mode: &mode}}, nil
 		})
 	}
 }
@@ -109,11 +109,11 @@ func newStrictCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "strict on|off", Short: "Close or open the private tier", Args: cobra.ExactArgs(1), ValidArgs: []string{"on", "off"},
 	}
-	return newEditCommand(cmd, new(editor), func(args []string) ([]policyfile.Change, error) {
+	return newEditCommand(cmd, new(editor), func(args []string) ([]config.Change, error) {
 		word := strings.ToLower(args[0])
 		if word != "on" && word != "off" {
 			return nil, fmt.Errorf("strict is on or off, not %q", args[0])
 		}
-		return []policyfile.Change{{Strict: new(word == "on")}}, nil
+		return []config.Change{{Strict: new(word == "on")}}, nil
 	})
 }

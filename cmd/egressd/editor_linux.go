@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
+	"github.com/egressd/egressd/internal/config"
 	"github.com/egressd/egressd/internal/control"
-	"github.com/egressd/egressd/internal/policyfile"
 	"github.com/egressd/egressd/internal/printable"
 	"github.com/egressd/egressd/internal/registry"
 	"github.com/egressd/egressd/policy"
@@ -33,11 +33,11 @@ type fileUser struct {
 
 func (e *editor) add(cmd *cobra.Command) {
 	e.guard.add(cmd)
-	cmd.Flags().StringVar(&e.file, "policy", "", "edit this `file` (default: the guard's, else "+policyfile.DefaultPath+")")
+	cmd.Flags().StringVar(&e.file, "policy", "", "edit this `file` (default: the guard's, else "+config.DefaultPath+")")
 	cmd.MarkFlagsMutuallyExclusive("cgroup", "policy")
 }
 
-func (e *editor) apply(cmd *cobra.Command, changes ...policyfile.Change) error {
+func (e *editor) apply(cmd *cobra.Command, changes ...config.Change) error {
 	if err := mayChange(); err != nil {
 		return err
 	}
@@ -52,7 +52,7 @@ func (e *editor) apply(cmd *cobra.Command, changes ...policyfile.Change) error {
 		return fmt.Errorf("%s is read only once, as others than root can change it: edit it and run the command again, or use `allow --for`", path)
 	}
 	if len(users) > 0 { // a rule that they would not read now must not wait in the file
-		if err := policyfile.CheckRootOnly(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := config.CheckRootOnly(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return fmt.Errorf("%s is unchanged: %w", path, err)
 		}
 	}
@@ -87,7 +87,7 @@ func (e *editor) choose(users []fileUser) (string, error) {
 	_, reply, err := e.guard.call(control.Request{Op: control.OpFile})
 	switch {
 	case errors.Is(err, errNoGuard) && !e.guard.given:
-		return policyfile.DefaultPath, nil
+		return config.DefaultPath, nil
 	case errors.Is(err, control.ErrNoDaemon):
 		return "", fmt.Errorf("%w, or name the file with --policy", err)
 	case err != nil:
@@ -103,15 +103,15 @@ func sameFile(a, b string) bool {
 }
 
 // checkManaged refuses changes that the managed file forbids, or would override.
-func checkManaged(path string, changes []policyfile.Change) error {
-	if _, err := os.Stat(policyfile.ManagedPath); err != nil {
+func checkManaged(path string, changes []config.Change) error {
+	if _, err := os.Stat(config.ManagedPath); err != nil {
 		return nil //nolint:nilerr // nothing is managed
 	}
-	sources := policyfile.Sources{File: path}
+	sources := config.Sources{File: path}
 	if _, err := os.Stat(path); err != nil {
 		sources.File = "" // the edit will create it
 	}
-	loaded, err := policyfile.Load(sources)
+	loaded, err := config.Load(sources)
 	if err != nil {
 		return err
 	}
@@ -127,25 +127,25 @@ func checkManaged(path string, changes []policyfile.Change) error {
 	return nil
 }
 
-func managedObjection(p *policy.Policy, change policyfile.Change) error {
+func managedObjection(p *policy.Policy, change config.Change) error {
 	if widens(change, p) && p.MayWiden() != nil {
 		return p.MayWiden()
 	}
-	if change.Mode != nil && *change.Mode != p.Mode.Value && p.Mode.Source.File == policyfile.ManagedPath {
+	if change.Mode != nil && *change.Mode != p.Mode.Value && p.Mode.Source.File == config.ManagedPath {
 		return fmt.Errorf("%s sets the mode to %s, and wins over other files", p.Mode.Source, p.Mode.Value)
 	}
-	if change.Strict != nil && *change.Strict != p.Strict.Value && p.Strict.Source.File == policyfile.ManagedPath {
+	if change.Strict != nil && *change.Strict != p.Strict.Value && p.Strict.Source.File == config.ManagedPath {
 		return fmt.Errorf("%s sets strict to %t, and wins over other files", p.Strict.Source, p.Strict.Value)
 	}
 	for _, rule := range slices.Concat(p.Rules[:]...) {
-		if change.Forget != nil && rule.Source.File == policyfile.ManagedPath && change.Forget.Same(rule) {
+		if change.Forget != nil && rule.Source.File == config.ManagedPath && change.Forget.Same(rule) {
 			return fmt.Errorf("%s has that rule, and only that file can drop it", rule.Source)
 		}
 	}
 	return nil
 }
 
-func widens(change policyfile.Change, p *policy.Policy) bool {
+func widens(change config.Change, p *policy.Policy) bool {
 	if change.Forget != nil {
 		return slices.ContainsFunc(p.Rules[policy.DenyList], change.Forget.Same)
 	}
@@ -154,8 +154,8 @@ func widens(change policyfile.Change, p *policy.Policy) bool {
 		change.Strict != nil && !*change.Strict
 }
 
-func editAndReload(cmd *cobra.Command, path string, changes []policyfile.Change, users []fileUser) error {
-	changed, err := policyfile.Edit(path, changes...)
+func editAndReload(cmd *cobra.Command, path string, changes []config.Change, users []fileUser) error {
+	changed, err := config.Edit(path, changes...)
 	if err != nil {
 		return err
 	}
@@ -183,7 +183,7 @@ func editAndReload(cmd *cobra.Command, path string, changes []policyfile.Change,
 }
 
 // reloadAfter tells a guard of each change, and marks in changed those that it acted on.
-func reloadAfter(cmd *cobra.Command, guard registry.Entry, changes []policyfile.Change, changed []bool) error {
+func reloadAfter(cmd *cobra.Command, guard registry.Entry, changes []config.Change, changed []bool) error {
 	var all control.Reply
 	for i, change := range changes {
 		request := control.Request{Op: control.OpReload, DropMode: change.Mode != nil}

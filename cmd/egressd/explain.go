@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/egressd/egressd/internal/explain"
-	"github.com/egressd/egressd/internal/shellhosts"
+	"github.com/egressd/egressd/internal/advice/explain"
+	"github.com/egressd/egressd/internal/advice/shellhosts"
 )
 
 func init() { register(newExplainCommand) }

@@ -7,10 +7,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/egressd/egressd/cgroup"
+	"github.com/egressd/egressd/internal/advice"
+	"github.com/egressd/egressd/internal/advice/explain"
 	"github.com/egressd/egressd/internal/control"
 	"github.com/egressd/egressd/internal/daemon"
-	"github.com/egressd/egressd/internal/event"
-	"github.com/egressd/egressd/internal/explain"
 	"github.com/egressd/egressd/internal/registry"
 	"github.com/egressd/egressd/policy"
 )
@@ -31,7 +31,7 @@ func (l *liveExplainer) explain(cmd *cobra.Command, targets []string) (_ []expla
 	}
 	if len(registry.List()) > 1 {
 		for i := range reply.Explanations {
-			reply.Explanations[i].Aim(event.Aim{Guard: true})
+			reply.Explanations[i].Aim(advice.Aim{Guard: true})
 		}
 	}
 	return reply.Explanations, true, err

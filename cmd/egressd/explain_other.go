@@ -5,7 +5,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/egressd/egressd/internal/explain"
+	"github.com/egressd/egressd/internal/advice/explain"
 	"github.com/egressd/egressd/policy"
 )
 

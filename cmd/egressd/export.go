@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/egressd/egressd/internal/formats"
+	"github.com/egressd/egressd/internal/config/foreign"
 )
 
 func init() { register(newExportCommand) }
@@ -29,7 +29,7 @@ format cannot hold is left out and named, and export then exits 1.`,
 			if err != nil {
 				return err
 			}
-			text, said, err := formats.Export(p, format)
+			text, said, err := foreign.Export(p, format)
 			if err != nil {
 				return err
 			}

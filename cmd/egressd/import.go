@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/egressd/egressd/internal/formats"
-	"github.com/egressd/egressd/internal/lint"
-	"github.com/egressd/egressd/internal/policytext"
+	"github.com/egressd/egressd/internal/config"
+	"github.com/egressd/egressd/internal/config/foreign"
+	"github.com/egressd/egressd/internal/config/lint"
 	"github.com/egressd/egressd/policy"
 )
 
@@ -37,17 +37,17 @@ func runImport(cmd *cobra.Command, paths []string, formatName string) error {
 	if len(paths) == 0 {
 		return usageError(cmd, errors.New("name a file to import, such as .claude/settings.json"))
 	}
-	format, err := formats.Named(formatName)
+	format, err := foreign.Named(formatName)
 	if err != nil {
 		return err
 	}
-	files := make([]*formats.File, len(paths))
+	files := make([]*foreign.File, len(paths))
 	for i, path := range paths {
 		if files[i], err = openFile(cmd.InOrStdin(), path, format); err != nil {
 			return err
 		}
 	}
-	list := formats.Read(files...)
+	list := foreign.Read(files...)
 	if list.Require(files...); list.Err() != nil {
 		return list.Err()
 	}
@@ -55,7 +55,7 @@ func runImport(cmd *cobra.Command, paths []string, formatName string) error {
 		list.Advice = append(list.Advice, "the allow list is empty")
 	}
 	list.Remarks = append(list.Remarks, lint.Hosts(list, nil)...)
-	slices.SortStableFunc(list.Remarks, formats.Remark.Compare)
+	slices.SortStableFunc(list.Remarks, foreign.Remark.Compare)
 	if err := importedDocument(files, list).Write(cmd.OutOrStdout()); err != nil {
 		return err
 	}
@@ -65,21 +65,21 @@ func runImport(cmd *cobra.Command, paths []string, formatName string) error {
 // stdinName stands in messages for the file that "-" names.
 const stdinName = "stdin"
 
-func openFile(stdin io.Reader, path string, format formats.Format) (*formats.File, error) {
+func openFile(stdin io.Reader, path string, format foreign.Format) (*foreign.File, error) {
 	if path != "-" {
-		return formats.Open(path, format)
+		return foreign.Open(path, format)
 	}
-	data, err := formats.ReadAll(stdin)
-	return formats.Parse(stdinName, data, format), err
+	data, err := foreign.ReadAll(stdin)
+	return foreign.Parse(stdinName, data, format), err
 }
 
-func importedDocument(files []*formats.File, list *formats.List) *policytext.Document {
-	document := policytext.FromLayer(list.Layer)
+func importedDocument(files []*foreign.File, list *foreign.List) *config.Document {
+	document := config.FromLayer(list.Layer)
 	for _, f := range files {
 		document.Header = append(document.Header, fmt.Sprintf("Imported from %s (%s).", f.Path, f.Format.Name()))
 	}
 	for _, remark := range list.Remarks {
-		if remark.Effect == formats.LeftOut {
+		if remark.Effect == foreign.LeftOut {
 			document.Footer = append(document.Footer, remark.String())
 		}
 	}
@@ -87,7 +87,7 @@ func importedDocument(files []*formats.File, list *formats.List) *policytext.Doc
 }
 
 // tellConversion says how the result differs from its source. Leaving an entry out is a negative answer.
-func tellConversion(w io.Writer, list *formats.List) error {
+func tellConversion(w io.Writer, list *foreign.List) error {
 	for _, remark := range list.Remarks {
 		if remark.Concerns() {
 			tell(w, "%s", remark)
@@ -96,7 +96,7 @@ func tellConversion(w io.Writer, list *formats.List) error {
 	for _, advice := range list.Advice {
 		tell(w, "note: %s", advice)
 	}
-	if slices.ContainsFunc(list.Remarks, func(r formats.Remark) bool { return r.Effect == formats.LeftOut }) {
+	if slices.ContainsFunc(list.Remarks, func(r foreign.Remark) bool { return r.Effect == foreign.LeftOut }) {
 		return exitStatus(1)
 	}
 	return nil

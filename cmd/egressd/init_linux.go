@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/egressd/egressd/internal/advice/firstpolicy"
 	"github.com/egressd/egressd/internal/sandbox"
-	"github.com/egressd/egressd/internal/survey"
 )
 
 func init() { register(newInitCommand) }
@@ -43,7 +43,7 @@ func printFirstPolicy(cmd *cobra.Command) error {
 	// The tools have sessions of their own, which Ctrl-C does not reach.
 	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	doc, warnings := survey.Draft(ctx, caller)
+	doc, warnings := firstpolicy.Draft(ctx, caller)
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
@@ -54,12 +54,12 @@ func printFirstPolicy(cmd *cobra.Command) error {
 }
 
 // surveyedUser is the caller, or for root, whoever `run` would start the agent as.
-func surveyedUser() (survey.User, error) {
+func surveyedUser() (firstpolicy.User, error) {
 	if os.Geteuid() == 0 {
 		name, credential, env, err := sandbox.Caller()
-		return survey.User{Name: name, Credential: &credential, Env: env}, err
+		return firstpolicy.User{Name: name, Credential: &credential, Env: env}, err
 	}
-	caller := survey.User{Name: strconv.Itoa(os.Geteuid()), Env: os.Environ()}
+	caller := firstpolicy.User{Name: strconv.Itoa(os.Geteuid()), Env: os.Environ()}
 	if account, err := user.Current(); err == nil {
 		caller.Name = account.Username
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/egressd/egressd/cgroup"
-	"github.com/egressd/egressd/internal/history"
+	"github.com/egressd/egressd/internal/event/history"
 	"github.com/egressd/egressd/internal/registry"
 )
 

@@ -7,22 +7,22 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/egressd/egressd/internal/event"
-	"github.com/egressd/egressd/internal/policyfile"
+	"github.com/egressd/egressd/internal/advice"
+	"github.com/egressd/egressd/internal/config"
 	"github.com/egressd/egressd/policy"
 )
 
 // policyFlags are the flags that say which policy a command works with.
 type policyFlags struct {
-	policyfile.Sources
-	aim event.Aim // how a remedy reaches this policy, once it has been read
+	config.Sources
+	aim advice.Aim // how a remedy reaches this policy, once it has been read
 }
 
 var policyFlagNames = []string{"policy", "allow", "deny", "preset", "mode"}
 
 func (f *policyFlags) add(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.StringVar(&f.File, "policy", "", "the policy `file`, or another tool's list (default "+policyfile.DefaultPath+")")
+	flags.StringVar(&f.File, "policy", "", "the policy `file`, or another tool's list (default "+config.DefaultPath+")")
 	flags.StringArrayVar(&f.Allow, "allow", nil, "also allow this `rule` (repeatable)")
 	flags.StringArrayVar(&f.Deny, "deny", nil, "also deny this `rule` (repeatable)")
 	flags.StringSliceVar(&f.Presets, "preset", nil, "also allow the hosts of this `preset` (repeatable)")
@@ -40,13 +40,13 @@ func (f *policyFlags) given(cmd *cobra.Command) bool {
 }
 
 // read loads the files. An empty --policy, as from an unset variable, must not pass for the default.
-func (f *policyFlags) read(cmd *cobra.Command) (policyfile.Loaded, error) {
+func (f *policyFlags) read(cmd *cobra.Command) (config.Loaded, error) {
 	if f.File == "" && cmd.Flags().Changed("policy") {
-		return policyfile.Loaded{}, errors.New("--policy is empty: name a file")
+		return config.Loaded{}, errors.New("--policy is empty: name a file")
 	}
-	loaded, err := policyfile.Load(f.Sources)
+	loaded, err := config.Load(f.Sources)
 	if f.File != "" {
-		f.aim = event.Aim{File: f.File, Foreign: loaded.Foreign}
+		f.aim = advice.Aim{File: f.File, Foreign: loaded.Foreign}
 	}
 	return loaded, err
 }
@@ -66,7 +66,7 @@ func (f *policyFlags) load(cmd *cobra.Command) (*policy.Policy, error) {
 }
 
 // policyWarnings is what a user should hear about a policy that has loaded.
-func policyWarnings(loaded policyfile.Loaded, p *policy.Policy) []string {
+func policyWarnings(loaded config.Loaded, p *policy.Policy) []string {
 	warnings := slices.Concat(loaded.Warnings, p.Warnings())
 	if loaded.Absent && p.RuleCount() == 0 && len(p.Presets) == 0 {
 		warnings = append(warnings, loaded.File+" does not exist, so the list is empty. "+

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/egressd/egressd/cgroup"
+	"github.com/egressd/egressd/internal/advice"
 	"github.com/egressd/egressd/internal/control"
 	"github.com/egressd/egressd/internal/daemon"
 	"github.com/egressd/egressd/internal/event"
@@ -164,10 +165,10 @@ func (f *runFlags) runAlone(cmd *cobra.Command, args []string) (status int, err 
 	return status, errors.Join(err, d.Discard())
 }
 
-func summarize(events *event.Subscription) <-chan *event.Summary {
-	done := make(chan *event.Summary, 1)
+func summarize(events *event.Subscription) <-chan *advice.Summary {
+	done := make(chan *advice.Summary, 1)
 	go func() {
-		var summary event.Summary
+		var summary advice.Summary
 		for e, err := events.Next(context.Background()); err == nil; e, err = events.Next(context.Background()) {
 			summary.Add(e)
 		}

@@ -12,18 +12,19 @@ import (
 	systemd "github.com/coreos/go-systemd/v22/daemon"
 	"github.com/rs/zerolog"
 
+	"github.com/egressd/egressd/internal/advice"
 	"github.com/egressd/egressd/internal/control"
 	"github.com/egressd/egressd/internal/daemon"
 	"github.com/egressd/egressd/internal/doctor"
 	"github.com/egressd/egressd/internal/event"
-	"github.com/egressd/egressd/internal/metrics"
+	"github.com/egressd/egressd/internal/event/metrics"
+	"github.com/egressd/egressd/internal/host/slice"
 	"github.com/egressd/egressd/internal/printable"
 	"github.com/egressd/egressd/internal/registry"
-	"github.com/egressd/egressd/internal/slice"
 )
 
 // serve is the life of a daemon, from its start to its last words.
-func (f *attachFlags) serve(o daemon.Options, printer *event.Printer, scrapes net.Listener) error {
+func (f *attachFlags) serve(o daemon.Options, printer *advice.Printer, scrapes net.Listener) error {
 	signals := make(chan os.Signal, 4)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 	signal.Ignore(syscall.SIGPIPE) // lookups must not end with the reader of the output
@@ -64,7 +65,7 @@ func (f *attachFlags) serve(o daemon.Options, printer *event.Printer, scrapes ne
 	return nil
 }
 
-func printEvents(events *event.Subscription, printer *event.Printer) <-chan struct{} {
+func printEvents(events *event.Subscription, printer *advice.Printer) <-chan struct{} {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
@@ -89,14 +90,14 @@ func announce(d *daemon.Daemon, o daemon.Options) {
 		o.Log.Warn().Msg(warning)
 	}
 	if d.Cut > 0 {
-		o.Log.Warn().Msgf("cut %s that had been open, and that the policy does not cover", event.Plural(uint64(d.Cut), "connection"))
+		o.Log.Warn().Msgf("cut %s that had been open, and that the policy does not cover", printable.Plural(uint64(d.Cut), "connection"))
 	}
 	adopted := ""
 	if d.Adopted {
 		adopted = ", adopting the guard that was there"
 	}
 	o.Log.Info().Msgf("guarding %s in %s mode with %s and %s%s", o.Group.Name, p.Mode.Value,
-		event.Plural(uint64(p.RuleCount()), "rule"), event.Plural(uint64(len(p.Presets)), "preset"), adopted)
+		printable.Plural(uint64(p.RuleCount()), "rule"), printable.Plural(uint64(len(p.Presets)), "preset"), adopted)
 	_, _ = systemd.SdNotify(false, systemd.SdNotifyReady) // there may be no systemd to tell
 	debug.FreeOSMemory()
 }

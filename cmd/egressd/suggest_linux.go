@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/egressd/egressd/internal/config"
 	"github.com/egressd/egressd/internal/control"
 	"github.com/egressd/egressd/internal/daemon"
-	"github.com/egressd/egressd/internal/policyfile"
 )
 
 func init() { register(newSuggestCommand) }
@@ -40,7 +40,7 @@ func suggestPolicy(cmd *cobra.Command, past *pastFlags) error {
 	}
 	reply, err := control.Call(guard, control.Request{Op: control.OpSuggest, Since: since})
 	if errors.Is(err, control.ErrNoDaemon) {
-		loaded, err := policyfile.Load(policyfile.Sources{})
+		loaded, err := config.Load(config.Sources{})
 		if err != nil {
 			return err
 		}

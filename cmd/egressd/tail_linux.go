@@ -7,9 +7,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/egressd/egressd/internal/advice"
 	"github.com/egressd/egressd/internal/control"
 	"github.com/egressd/egressd/internal/event"
-	"github.com/egressd/egressd/internal/history"
+	"github.com/egressd/egressd/internal/event/history"
 	"github.com/egressd/egressd/internal/registry"
 )
 
@@ -40,11 +41,11 @@ func newTailCommand() *cobra.Command {
 }
 
 func (f *tailFlags) run(cmd *cobra.Command) error {
-	format := event.Plain
+	format := advice.Plain
 	if f.asJSON {
-		format = event.JSON
+		format = advice.JSON
 	}
-	printer := event.NewPrinter(cmd.OutOrStdout(), format)
+	printer := advice.NewPrinter(cmd.OutOrStdout(), format)
 	printer.NameGuard = len(registry.List()) > 1
 	since, err := f.past.start()
 	if err != nil {
@@ -65,7 +66,7 @@ func (f *tailFlags) run(cmd *cobra.Command) error {
 	return f.follow(cmd, guard, since, printer)
 }
 
-func (f *tailFlags) follow(cmd *cobra.Command, guard registry.Entry, since time.Time, printer *event.Printer) error {
+func (f *tailFlags) follow(cmd *cobra.Command, guard registry.Entry, since time.Time, printer *advice.Printer) error {
 	for waiting := false; slices.Contains(registry.List(), guard); time.Sleep(reconnectPoll) {
 		stream, reply, err := control.Open(guard, control.Request{Op: control.OpTail, All: f.all})
 		if _, isStopped := errors.AsType[*control.StoppedError](err); isStopped || errors.Is(err, control.ErrNoDaemon) {
@@ -97,7 +98,7 @@ func (f *tailFlags) follow(cmd *cobra.Command, guard registry.Entry, since time.
 }
 
 // replay prints the history from since, up to until unless that is zero.
-func replay(guard registry.Entry, since, until time.Time, printer *event.Printer) error {
+func replay(guard registry.Entry, since, until time.Time, printer *advice.Printer) error {
 	return history.Read(history.Path(guard.Name), since, func(e event.Event) error {
 		// The guards of `run` share one history.
 		isAnothers := guard != endedRuns && e.Lost == 0 && e.Cgroup != guard.Name

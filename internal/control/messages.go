@@ -7,9 +7,9 @@ package control
 import (
 	"time"
 
-	"github.com/egressd/egressd/internal/ask"
-	"github.com/egressd/egressd/internal/explain"
-	"github.com/egressd/egressd/internal/relay"
+	"github.com/egressd/egressd/internal/advice/explain"
+	"github.com/egressd/egressd/internal/gateway/relay"
+	"github.com/egressd/egressd/internal/guard/prompts"
 	"github.com/egressd/egressd/loader"
 	"github.com/egressd/egressd/policy"
 )
@@ -87,7 +87,7 @@ type Reply struct {
 	File         *PolicyFile           `json:",omitempty"`
 	Status       *Status               `json:",omitempty"`
 	Explanations []explain.Explanation `json:",omitempty"`
-	Questions    []ask.Question        `json:",omitempty"`
+	Questions    []prompts.Question    `json:",omitempty"`
 	Decision     policy.Decision       `json:",omitzero"`  // OpRelayed
 	Started      time.Time             `json:",omitzero"`  // OpFile: when the daemon started
 	Lines        []string              `json:",omitempty"` // what changed; OpExits: paths; OpSuggest: the policy

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/egressd/egressd/cgroup"
-	"github.com/egressd/egressd/internal/netns"
+	"github.com/egressd/egressd/internal/host/netns"
 	"github.com/egressd/egressd/internal/registry"
 )
 

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/egressd/egressd/internal/boottime"
+	"github.com/egressd/egressd/internal/config"
 	"github.com/egressd/egressd/internal/control"
-	"github.com/egressd/egressd/internal/policyfile"
+	"github.com/egressd/egressd/internal/host/boottime"
 	"github.com/egressd/egressd/policy"
 )
 
@@ -100,7 +100,7 @@ func (d *Daemon) Reload(request control.Request) (reply control.Reply, err error
 				return d.Policy().MayWiden()
 			}
 		}
-		in.loaded, err = policyfile.Load(in.sources)
+		in.loaded, err = config.Load(in.sources)
 		if reply.Warnings = in.loaded.Warnings; in.loaded.Absent {
 			reply.Warnings = append(reply.Warnings, in.loaded.File+" does not exist, so none of its rules are in force")
 		}

@@ -13,13 +13,13 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/egressd/egressd/cgroup"
-	"github.com/egressd/egressd/internal/ask"
+	"github.com/egressd/egressd/internal/config"
 	"github.com/egressd/egressd/internal/event"
-	"github.com/egressd/egressd/internal/exits"
-	"github.com/egressd/egressd/internal/grants"
-	"github.com/egressd/egressd/internal/policyfile"
+	"github.com/egressd/egressd/internal/gateway/relay"
+	"github.com/egressd/egressd/internal/guard/grants"
+	"github.com/egressd/egressd/internal/guard/prompts"
+	"github.com/egressd/egressd/internal/host/unixsockets"
 	"github.com/egressd/egressd/internal/registry"
-	"github.com/egressd/egressd/internal/relay"
 	"github.com/egressd/egressd/loader"
 	"github.com/egressd/egressd/policy"
 )
@@ -28,12 +28,12 @@ import (
 type Options struct {
 	Group cgroup.Group
 	// Sources is where Loaded came from, and where a reload reads it again.
-	Sources policyfile.Sources
-	Loaded  policyfile.Loaded
+	Sources config.Sources
+	Loaded  config.Loaded
 	// ReadOnce says that others than root can change the file, so it is never read again.
 	ReadOnce bool
 	// Restart, if set, spells the command that starts the daemon again with these sources.
-	Restart func(policyfile.Sources) string
+	Restart func(config.Sources) string
 	Log     zerolog.Logger
 	// Hub gets the events. The daemon closes it.
 	Hub *event.Hub
@@ -49,7 +49,7 @@ type Daemon struct {
 	log      zerolog.Logger
 	hub      *event.Hub
 	readOnce bool
-	restart  func(policyfile.Sources) string
+	restart  func(config.Sources) string
 	started  time.Time
 
 	kernel   *loader.Guard
@@ -59,7 +59,7 @@ type Daemon struct {
 	recorded *event.Subscription // the history's
 	programs *loader.Programs    // kept, to guard the cgroup at once if it is made again
 	relay    relay.Relay
-	board    ask.Board
+	board    prompts.Board
 	watchers watchers
 
 	lastWarning atomic.Pointer[string]
@@ -72,7 +72,7 @@ type Daemon struct {
 	mu       sync.Mutex // orders changes of policy, and guards the fields below
 	intent   intent
 	nextDue  *time.Timer // fires when a temporary rule or the pause ends
-	finder   exits.Finder
+	finder   unixsockets.Finder
 	refusing []string // the Unix sockets that the policy refuses
 
 	crowded    chan struct{} // asks upkeep to evict grants
@@ -98,7 +98,7 @@ func (d *Daemon) Close() {
 func (d *Daemon) Policy() *policy.Policy { return d.live.Load() }
 
 // Sources returns where the policy comes from now. Edits can take flags out of it.
-func (d *Daemon) Sources() policyfile.Sources { return d.currentIntent().sources }
+func (d *Daemon) Sources() config.Sources { return d.currentIntent().sources }
 
 func (d *Daemon) noteRestart() {
 	if d.restart != nil {

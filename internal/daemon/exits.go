@@ -5,7 +5,7 @@ package daemon
 import (
 	"slices"
 
-	"github.com/egressd/egressd/internal/exits"
+	"github.com/egressd/egressd/internal/host/unixsockets"
 	"github.com/egressd/egressd/loader"
 	"github.com/egressd/egressd/policy"
 )
@@ -27,10 +27,10 @@ func (d *Daemon) Exits() []string {
 	return d.refusing
 }
 
-func unixRules(p *policy.Policy, found []exits.Socket) map[string]loader.UnixRule {
+func unixRules(p *policy.Policy, found []unixsockets.Socket) map[string]loader.UnixRule {
 	for _, rule := range p.DeniedSockets() {
-		for _, path := range exits.Spellings(rule) {
-			found = append(found, exits.Socket{Path: path})
+		for _, path := range unixsockets.Spellings(rule) {
+			found = append(found, unixsockets.Socket{Path: path})
 		}
 	}
 	rules := map[string]loader.UnixRule{}

@@ -9,11 +9,11 @@ import (
 	"time"
 
 	"github.com/egressd/egressd/cgroup"
+	"github.com/egressd/egressd/internal/advice/suggest"
+	"github.com/egressd/egressd/internal/config"
 	"github.com/egressd/egressd/internal/event"
-	"github.com/egressd/egressd/internal/history"
-	"github.com/egressd/egressd/internal/policyfile"
+	"github.com/egressd/egressd/internal/event/history"
 	"github.com/egressd/egressd/internal/registry"
-	"github.com/egressd/egressd/internal/suggest"
 	"github.com/egressd/egressd/policy"
 )
 
@@ -47,7 +47,7 @@ func (d *Daemon) suggest(since time.Time) ([]string, error) {
 const ProbeName = "egressd-doctor"
 
 // Suggest writes a policy that adds to loaded's own rules what a guard's history shows it to lack.
-func Suggest(w io.Writer, guard registry.Entry, since time.Time, loaded policyfile.Loaded) error {
+func Suggest(w io.Writer, guard registry.Entry, since time.Time, loaded config.Loaded) error {
 	var builder suggest.Builder
 	err := history.Read(history.Path(guard.Name), since, func(e event.Event) error {
 		if e.Comm != ProbeName && (!guard.IsRun() || guard.Name == cgroup.RunPrefix || e.Cgroup == guard.Name) {

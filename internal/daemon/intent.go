@@ -13,8 +13,8 @@ import (
 
 	"github.com/google/renameio/v2"
 
-	"github.com/egressd/egressd/internal/boottime"
-	"github.com/egressd/egressd/internal/policyfile"
+	"github.com/egressd/egressd/internal/config"
+	"github.com/egressd/egressd/internal/host/boottime"
 	"github.com/egressd/egressd/policy"
 )
 
@@ -26,8 +26,8 @@ var (
 // intent is all that the policy in force is built from. A change is made on a copy, which takes
 // the original's place once the kernel has it.
 type intent struct {
-	sources    policyfile.Sources
-	loaded     policyfile.Loaded
+	sources    config.Sources
+	loaded     config.Loaded
 	temporary  []policy.Rule
 	approvals  []approval
 	pauseUntil time.Duration

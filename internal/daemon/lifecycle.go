@@ -13,9 +13,9 @@ import (
 
 	"github.com/egressd/egressd/cgroup"
 	"github.com/egressd/egressd/internal/control"
-	"github.com/egressd/egressd/internal/exits"
+	"github.com/egressd/egressd/internal/host/sockets"
+	"github.com/egressd/egressd/internal/host/unixsockets"
 	"github.com/egressd/egressd/internal/registry"
-	"github.com/egressd/egressd/internal/sockets"
 	"github.com/egressd/egressd/loader"
 	"github.com/egressd/egressd/policy"
 )
@@ -116,7 +116,7 @@ func seal(kernel *loader.Guard, group cgroup.Group) error {
 
 func defaultUnixRules(group cgroup.Group) map[string]loader.UnixRule {
 	empty, _ := policy.New() // no rule, no error
-	found, _ := new(exits.Finder).Find(group)
+	found, _ := new(unixsockets.Finder).Find(group)
 	return unixRules(empty, found)
 }
 

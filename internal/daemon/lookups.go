@@ -10,9 +10,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/egressd/egressd/internal/ask"
-	"github.com/egressd/egressd/internal/boottime"
-	"github.com/egressd/egressd/internal/dns"
+	"github.com/egressd/egressd/internal/gateway/dns"
+	"github.com/egressd/egressd/internal/guard/prompts"
+	"github.com/egressd/egressd/internal/host/boottime"
 	"github.com/egressd/egressd/loader"
 	"github.com/egressd/egressd/policy"
 )
@@ -43,7 +43,7 @@ func (o *outpost) Judge(q dns.Query) dns.Ruling {
 		return dns.Ruling{Action: dns.Resolve}
 	case decision.Step == policy.StepOtherwise && o.isResolverNoise(p, q):
 		return dns.Ruling{}
-	case decision.Verdict == policy.Ask && q.Bare != "" && ask.LooksSuffixed(q.Bare):
+	case decision.Verdict == policy.Ask && q.Bare != "" && prompts.LooksSuffixed(q.Bare):
 		decision.Verdict = policy.Deny
 	case decision.Verdict == policy.Ask || isApproval(decision):
 		return d.askAboutLookup(target, client.Process)
@@ -81,9 +81,9 @@ func isReverseName(name string) bool {
 
 func (d *Daemon) askAboutLookup(target policy.Target, who loader.Process) dns.Ruling {
 	switch outcome, settled := d.ask(target, who); outcome {
-	case ask.Approved:
+	case prompts.Approved:
 		return dns.Ruling{Action: dns.ResolveOnce}
-	case ask.Waiting:
+	case prompts.Waiting:
 		return dns.Ruling{Action: dns.Hold, Wait: settled}
 	default:
 		return dns.Ruling{}

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/egressd/egressd/internal/container"
-	"github.com/egressd/egressd/internal/netns"
+	"github.com/egressd/egressd/internal/host/container"
+	"github.com/egressd/egressd/internal/host/netns"
 	"github.com/egressd/egressd/loader"
 )
 

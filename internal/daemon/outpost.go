@@ -18,9 +18,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/egressd/egressd/internal/dns"
-	"github.com/egressd/egressd/internal/netns"
-	"github.com/egressd/egressd/internal/sockets"
+	"github.com/egressd/egressd/internal/gateway/dns"
+	"github.com/egressd/egressd/internal/host/netns"
+	"github.com/egressd/egressd/internal/host/sockets"
 	"github.com/egressd/egressd/loader"
 	"github.com/egressd/egressd/policy"
 )

@@ -5,10 +5,10 @@ package daemon
 import (
 	"slices"
 
-	"github.com/egressd/egressd/internal/ask"
-	"github.com/egressd/egressd/internal/boottime"
-	"github.com/egressd/egressd/internal/grants"
-	"github.com/egressd/egressd/internal/relay"
+	"github.com/egressd/egressd/internal/gateway/relay"
+	"github.com/egressd/egressd/internal/guard/grants"
+	"github.com/egressd/egressd/internal/guard/prompts"
+	"github.com/egressd/egressd/internal/host/boottime"
 	"github.com/egressd/egressd/loader"
 	"github.com/egressd/egressd/policy"
 )
@@ -18,14 +18,14 @@ func isApproval(decision policy.Decision) bool {
 }
 
 // ask puts the question about a target that a request waits for, and reports it once a process.
-func (d *Daemon) ask(target policy.Target, who loader.Process) (ask.Outcome, <-chan struct{}) {
-	outcome, settled, isNews := ask.Refused, (<-chan struct{})(nil), true
+func (d *Daemon) ask(target policy.Target, who loader.Process) (prompts.Outcome, <-chan struct{}) {
+	outcome, settled, isNews := prompts.Refused, (<-chan struct{})(nil), true
 	if rule, nameable := target.Rule(); nameable {
 		outcome, settled, isNews = d.board.Ask(rule, who.PID, who.Comm)
 	}
 	if isNews {
 		decision := policy.Decision{Reason: policy.ReasonUnlisted}
-		if outcome == ask.Waiting {
+		if outcome == prompts.Waiting {
 			decision.Verdict = policy.Ask
 		}
 		d.publish(target, decision, who)
@@ -55,13 +55,13 @@ func isAnswered(p *policy.Policy, rule policy.Rule) bool {
 }
 
 // answer settles the open questions about a host, and returns them.
-func (d *Daemon) answer(host string, outcome ask.Outcome) ([]string, error) {
+func (d *Daemon) answer(host string, outcome prompts.Outcome) ([]string, error) {
 	named, err := policy.ParseRule(host)
 	if err != nil {
 		return nil, err
 	}
 	rules := d.board.About(named)
-	if err := d.setApprovals(rules, outcome == ask.Approved); err != nil {
+	if err := d.setApprovals(rules, outcome == prompts.Approved); err != nil {
 		return nil, err
 	}
 	var answered []string
@@ -96,7 +96,7 @@ func (d *Daemon) setApprovals(questions []policy.Rule, approved bool) error {
 // retireApprovals ends each approval whose request has had its time and has no connection left.
 func (d *Daemon) retireApprovals() {
 	due := without(d.currentIntent().approvals, func(a approval) bool {
-		return d.board.StillApproves(a.question) || boottime.Now()-a.given < ask.AnswerCovers
+		return d.board.StillApproves(a.question) || boottime.Now()-a.given < prompts.AnswerCovers
 	})
 	if len(due) == 0 {
 		return

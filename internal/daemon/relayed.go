@@ -8,9 +8,9 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/egressd/egressd/internal/ask"
 	"github.com/egressd/egressd/internal/control"
-	"github.com/egressd/egressd/internal/relay"
+	"github.com/egressd/egressd/internal/gateway/relay"
+	"github.com/egressd/egressd/internal/guard/prompts"
 	"github.com/egressd/egressd/loader"
 	"github.com/egressd/egressd/policy"
 )
@@ -121,10 +121,10 @@ func (r *relayed) judge(ctx context.Context, request relay.Request) policy.Decis
 			return decision
 		}
 		outcome, settled := d.ask(target, r.client.Process)
-		if outcome == ask.Approved {
+		if outcome == prompts.Approved {
 			return r.decide(d.Policy(), target)
 		}
-		if outcome == ask.Refused {
+		if outcome == prompts.Refused {
 			return policy.Decision{Reason: policy.ReasonUnlisted}
 		}
 		select {

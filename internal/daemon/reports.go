@@ -9,9 +9,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/egressd/egressd/internal/boottime"
 	"github.com/egressd/egressd/internal/event"
-	"github.com/egressd/egressd/internal/netns"
+	"github.com/egressd/egressd/internal/host/boottime"
+	"github.com/egressd/egressd/internal/host/netns"
 	"github.com/egressd/egressd/loader"
 	"github.com/egressd/egressd/policy"
 )

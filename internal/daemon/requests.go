@@ -7,10 +7,10 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/egressd/egressd/internal/ask"
+	"github.com/egressd/egressd/internal/advice/explain"
 	"github.com/egressd/egressd/internal/control"
-	"github.com/egressd/egressd/internal/explain"
-	"github.com/egressd/egressd/internal/sockets"
+	"github.com/egressd/egressd/internal/guard/prompts"
+	"github.com/egressd/egressd/internal/host/sockets"
 	"github.com/egressd/egressd/policy"
 )
 
@@ -38,9 +38,9 @@ func (d *Daemon) Handle(request control.Request) (reply control.Reply, err error
 	case control.OpPause:
 		reply.Lines, err = d.pause(request.For)
 	case control.OpApprove:
-		reply.Lines, err = d.answer(request.Rule, ask.Approved)
+		reply.Lines, err = d.answer(request.Rule, prompts.Approved)
 	case control.OpRefuse:
-		reply.Lines, err = d.answer(request.Rule, ask.Refused)
+		reply.Lines, err = d.answer(request.Rule, prompts.Refused)
 	case control.OpStop:
 		d.stop()
 	case control.OpUpgrade:

@@ -3,9 +3,9 @@
 package daemon
 
 import (
-	"github.com/egressd/egressd/internal/boottime"
-	"github.com/egressd/egressd/internal/grants"
-	"github.com/egressd/egressd/internal/sockets"
+	"github.com/egressd/egressd/internal/guard/grants"
+	"github.com/egressd/egressd/internal/host/boottime"
+	"github.com/egressd/egressd/internal/host/sockets"
 	"github.com/egressd/egressd/loader"
 	"github.com/egressd/egressd/policy"
 )

@@ -10,9 +10,9 @@ import (
 
 	"github.com/egressd/egressd/cgroup"
 	"github.com/egressd/egressd/internal/control"
-	"github.com/egressd/egressd/internal/grants"
+	"github.com/egressd/egressd/internal/guard/grants"
+	"github.com/egressd/egressd/internal/host/sockets"
 	"github.com/egressd/egressd/internal/registry"
-	"github.com/egressd/egressd/internal/sockets"
 	"github.com/egressd/egressd/loader"
 )
 

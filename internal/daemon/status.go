@@ -13,10 +13,10 @@ import (
 	"time"
 
 	"github.com/egressd/egressd/cgroup"
-	"github.com/egressd/egressd/internal/boottime"
-	"github.com/egressd/egressd/internal/container"
 	"github.com/egressd/egressd/internal/control"
-	"github.com/egressd/egressd/internal/metrics"
+	"github.com/egressd/egressd/internal/event/metrics"
+	"github.com/egressd/egressd/internal/host/boottime"
+	"github.com/egressd/egressd/internal/host/container"
 	"github.com/egressd/egressd/loader"
 	"github.com/egressd/egressd/policy"
 )

@@ -8,9 +8,9 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/egressd/egressd/internal/config"
 	"github.com/egressd/egressd/internal/control"
-	"github.com/egressd/egressd/internal/policyfile"
-	"github.com/egressd/egressd/internal/relay"
+	"github.com/egressd/egressd/internal/gateway/relay"
 	"github.com/egressd/egressd/policy"
 )
 
@@ -27,7 +27,7 @@ func (d *Daemon) beginUpgrade() error {
 	if d.entry.IsRun() {
 		return errors.New("the daemon of an `egressd run` ends with its command")
 	}
-	if _, err := policyfile.Load(d.currentIntent().sources); err != nil {
+	if _, err := config.Load(d.currentIntent().sources); err != nil {
 		return fmt.Errorf("%w\nthe daemon of %s stays as it is, since a new one could not start", err, d.entry.Name)
 	}
 	d.upgrading.Store(true)

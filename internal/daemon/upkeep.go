@@ -5,7 +5,7 @@ package daemon
 import (
 	"time"
 
-	"github.com/egressd/egressd/internal/boottime"
+	"github.com/egressd/egressd/internal/host/boottime"
 )
 
 const tick = time.Second

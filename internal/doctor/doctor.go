@@ -10,9 +10,9 @@ import (
 	"strings"
 
 	"github.com/egressd/egressd/cgroup"
-	"github.com/egressd/egressd/internal/container"
 	"github.com/egressd/egressd/internal/daemon"
-	"github.com/egressd/egressd/internal/exits"
+	"github.com/egressd/egressd/internal/host/container"
+	"github.com/egressd/egressd/internal/host/unixsockets"
 	"github.com/egressd/egressd/internal/registry"
 	"github.com/egressd/egressd/loader"
 )
@@ -117,7 +117,7 @@ const checkExemptSockets = "exempt-sockets"
 
 // unixSockets names the services that would act for the agent. With a nil isRefused, all are refused.
 func (r *report) unixSockets(group cgroup.Group, isRefused func(path string) bool) {
-	found, err := new(exits.Finder).Find(group)
+	found, err := new(unixsockets.Finder).Find(group)
 	if err != nil {
 		r.add("unix-sockets", Warn, "tmux servers and ssh masters cannot be found: "+err.Error(), "load the kernel module unix_diag")
 	}

@@ -14,12 +14,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/egressd/egressd/cgroup"
-	"github.com/egressd/egressd/internal/boottime"
 	"github.com/egressd/egressd/internal/daemon"
-	"github.com/egressd/egressd/internal/grants"
-	"github.com/egressd/egressd/internal/netns"
+	"github.com/egressd/egressd/internal/guard/grants"
+	"github.com/egressd/egressd/internal/host/boottime"
+	"github.com/egressd/egressd/internal/host/netns"
+	"github.com/egressd/egressd/internal/host/sockets"
 	"github.com/egressd/egressd/internal/registry"
-	"github.com/egressd/egressd/internal/sockets"
 	"github.com/egressd/egressd/loader"
 	"github.com/egressd/egressd/policy"
 )

@@ -1,5 +1,5 @@
-// Package event carries a guard's decisions to their readers: it folds repeats, counts what a
-// slow reader misses, and prints events for people and for programs.
+// Package event carries a guard's decisions to their readers: it folds repeats, and counts what a
+// slow reader misses.
 package event
 
 import (
@@ -45,8 +45,8 @@ func (e Event) Refused() bool { return e.Lost == 0 && !e.Verdict.Passes() }
 // Times is how many decisions the event stands for: an unset Count means one.
 func (e Event) Times() uint64 { return max(e.Count, 1) }
 
-// record is the JSON form. Its fields are in the order in which they are written.
-type record struct {
+// Record is the JSON form. Its fields are in the order in which they are written.
+type Record struct {
 	Time    string          `json:"time"`
 	Cgroup  string          `json:"cgroup"`
 	Verdict *policy.Verdict `json:"verdict"`
@@ -64,10 +64,10 @@ type record struct {
 	Lost    uint64          `json:"lost,omitempty"`
 }
 
-// record escapes the text itself, beyond what JSON asks, so that it is still harmless once a
+// Record escapes the text itself, beyond what JSON asks, so that it is still harmless once a
 // tool such as jq has decoded it.
-func (e Event) record() record {
-	return record{
+func (e Event) Record() Record {
+	return Record{
 		Time: e.Time.UTC().Format(TimeLayout), Cgroup: printable.String(e.Cgroup),
 		Verdict: &e.Verdict, Reason: e.Reason, Proto: e.Proto,
 		Host: printable.String(e.Host), Addr: e.Addr.WithZone(""), Port: e.Port,
@@ -81,12 +81,12 @@ func (e Event) MarshalJSON() ([]byte, error) {
 	if e.Lost > 0 {
 		return json.Marshal(map[string]uint64{"lost": e.Lost})
 	}
-	return json.Marshal(e.record())
+	return json.Marshal(e.Record())
 }
 
 // UnmarshalJSON implements json.Unmarshaler. It ignores keys that it does not know.
 func (e *Event) UnmarshalJSON(data []byte) error {
-	var r record
+	var r Record
 	if err := json.Unmarshal(data, &r); err != nil {
 		return err
 	}

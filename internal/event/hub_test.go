@@ -182,8 +182,8 @@ func TestHugeHostIsCut(t *testing.T) {
 	defer h.Close()
 	s := h.Subscribe(false)
 	h.Publish(lookup(strings.Repeat("a", 1<<20)))
-	if e := waiting(t, s)[0]; len(e.Host) > 2*maxHost || Remedy(e) != "" {
-		t.Errorf("a host of %d bytes, remedy %q", len(e.Host), Remedy(e))
+	if e := waiting(t, s)[0]; len(e.Host) > 2*maxHost || policy.IsHostName(e.Host) {
+		t.Errorf("a host of %d bytes, which a rule could name", len(e.Host))
 	}
 }
 

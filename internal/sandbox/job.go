@@ -8,9 +8,10 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/egressd/egressd/cgroup"
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
+
+	"github.com/egressd/egressd/cgroup"
 )
 
 var (

@@ -16,8 +16,9 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/egressd/egressd/cgroup"
 	"golang.org/x/sys/unix"
+
+	"github.com/egressd/egressd/cgroup"
 )
 
 // The statuses that env(1) has for a command that did not run.

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/egressd/egressd/cgroup"
-	"github.com/egressd/egressd/internal/exits"
+	"github.com/egressd/egressd/internal/host/unixsockets"
 )
 
 func TestStatuses(t *testing.T) {
@@ -155,7 +155,7 @@ func BenchmarkRun(b *testing.B) {
 	freshTmp(b)
 	b.Chdir("/")
 	spec := Spec{Args: []string{"true"}, Group: must(cgroup.Ensure("agent.slice")), Shared: true}
-	for _, socket := range must(new(exits.Finder).Find(spec.Group)) {
+	for _, socket := range must(new(unixsockets.Finder).Find(spec.Group)) {
 		spec.Hidden = append(spec.Hidden, socket.Path)
 	}
 	// About as many entries as a desktop has in the directories that are mirrored.

@@ -9,8 +9,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/egressd/egressd/cgroup"
 	"golang.org/x/sys/unix"
+
+	"github.com/egressd/egressd/cgroup"
 )
 
 const rescanInterval = 2 * time.Second

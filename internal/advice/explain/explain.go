@@ -1,0 +1,158 @@
+// Package explain shows how a policy decides on a target, step by step.
+package explain
+
+import (
+	"fmt"
+	"io"
+	"net/netip"
+	"strings"
+
+	"github.com/egressd/egressd/internal/advice"
+	"github.com/egressd/egressd/internal/event"
+	"github.com/egressd/egressd/internal/printable"
+	"github.com/egressd/egressd/policy"
+)
+
+// Explanation is the answer for one target. Its keys are those of an event, where they apply.
+type Explanation struct {
+	Target  string         `json:"target"`
+	Cgroup  string         `json:"cgroup,omitempty"`
+	Verdict policy.Verdict `json:"verdict"`
+	Reason  policy.Reason  `json:"reason"`
+	Proto   policy.Proto   `json:"proto"`
+	Host    string         `json:"host,omitempty"`
+	Addr    netip.Addr     `json:"addr,omitzero"`
+	Port    uint16         `json:"port,omitempty"`
+	Rule    string         `json:"rule,omitempty"`
+	Source  string         `json:"source,omitempty"`
+	Step    policy.Step    `json:"step"`
+	Trace   []string       `json:"trace"`
+	Notes   []string       `json:"notes,omitempty"`
+	Remedy  string         `json:"remedy,omitempty"`
+}
+
+// passedOn says, for each step but the last, why it left the target to the next.
+var passedOn = map[policy.Step]string{
+	policy.StepFloor:   "not in the floor",
+	policy.StepDeny:    "no rule matches",
+	policy.StepPrivate: "does not apply",
+	policy.StepAllow:   "no rule matches",
+}
+
+// All explains the decision that live traffic to each target gets. isOwn says whether the agent's
+// own socket is there, or for a Unix socket that it is no service's that would act for the agent.
+func All(p *policy.Policy, targets []string, isOwn func(policy.Target) bool) ([]Explanation, error) {
+	explanations := make([]Explanation, len(targets))
+	for i, typed := range targets {
+		target, err := policy.ParseTarget(typed)
+		if err != nil {
+			return nil, err
+		}
+		target.Own = isOwn(target)
+		explanations[i] = one(p, typed, target)
+	}
+	return explanations, nil
+}
+
+func one(p *policy.Policy, typed string, t policy.Target) Explanation {
+	decision := p.Decide(t)
+	e := Explanation{
+		Target: typed, Verdict: decision.Verdict, Reason: decision.Reason, Step: decision.Step,
+		Proto: t.Proto, Host: t.Host, Addr: t.Addr, Port: t.Port, Notes: notes(t, decision),
+	}
+	if t.Proto == policy.Unix && e.Reason == policy.ReasonOwn {
+		e.Reason = policy.ReasonAllow
+	}
+	if decision.Rule != nil {
+		e.Rule, e.Source = decision.Rule.String(), decision.Rule.Source.String()
+	}
+	for step := policy.StepFloor; step < decision.Step; step++ {
+		e.Trace = append(e.Trace, fmt.Sprintf("%d. %s: %s", step, step, passedOn[step]))
+	}
+	e.Trace = append(e.Trace, fmt.Sprintf("%d. %s: %s", e.Step, e.Step, e.finding(p)))
+	if err := p.MayWiden(); e.Verdict != policy.Allow && e.Reason != policy.ReasonFloor && err != nil {
+		e.Notes = append(e.Notes, err.Error())
+	} else if e.Verdict != policy.Allow && !isLookupPort(t) {
+		e.Remedy = advice.Remedy(e.event())
+	}
+	return e
+}
+
+func (e Explanation) event() event.Event {
+	return event.Event{
+		Cgroup: e.Cgroup, Verdict: e.Verdict, Reason: e.Reason, Proto: e.Proto, Host: e.Host, Addr: e.Addr, Port: e.Port, Rule: e.Rule, Source: e.Source,
+	}
+}
+
+// Aim makes the remedy act on the policy that was explained.
+func (e *Explanation) Aim(at advice.Aim) {
+	if e.Remedy != "" {
+		e.Remedy = at.Remedy(e.event())
+	}
+}
+
+func (e Explanation) finding(p *policy.Policy) string {
+	if e.Rule != "" {
+		return fmt.Sprintf("%s (%s)", e.Rule, e.Source)
+	}
+	if e.Proto == policy.Unix && e.Reason == policy.ReasonAllow {
+		return "no known service that would act for the agent has this socket"
+	}
+	mode := fmt.Sprintf("the mode is %s (%s)", p.Mode.Value, p.Mode.Source)
+	return map[policy.Reason]string{
+		policy.ReasonFloor:      "cloud metadata, link-local or multicast, which no setting opens",
+		policy.ReasonPaused:     "not in the floor, and all else is paused",
+		policy.ReasonOwn:        "the agent's own socket",
+		policy.ReasonNotStrict:  fmt.Sprintf("strict is off (%s)", p.Strict.Source),
+		policy.ReasonPrivate:    "a private address that is not exempt",
+		policy.ReasonUnixSocket: "not exempt",
+		policy.ReasonName:       "the port is open, but its name check does not take this protocol",
+		policy.ReasonPort:       "the host is listed with other ports, and " + mode,
+		policy.ReasonProtocol:   "the host is listed for other protocols, and " + mode,
+		policy.ReasonUnlisted:   mode,
+	}[e.Reason]
+}
+
+func isLookupPort(t policy.Target) bool { return t.Port == 53 && t.Proto.Transport() != policy.Other }
+
+func notes(t policy.Target, decision policy.Decision) []string {
+	var notes []string
+	switch check := decision.Check; {
+	case check.Proxy:
+		notes = append(notes, "this is the corporate proxy: each request to it is decided in turn")
+	case !decision.Verdict.Passes():
+	case check.Plain:
+		notes = append(notes, "if the connection opens with TLS, its hello must name this host")
+	case check.HTTP:
+		notes = append(notes, "every request must name an allowed host")
+	case check.TLS:
+		notes = append(notes, "the connection must open with a TLS hello for this host")
+	}
+	if isLookupPort(t) {
+		notes = append(notes, "nothing reaches port 53 of any host: egressd answers those lookups itself")
+	}
+	if decision.Reason == policy.ReasonPrivate && (t.Host == "localhost" || t.Addr.IsLoopback()) {
+		notes = append(notes, "a server that the agent itself starts there is allowed")
+	}
+	return notes
+}
+
+// Print writes the explanation for a person.
+func (e Explanation) Print(w io.Writer) error {
+	heading := policy.Target{Proto: e.Proto, Host: e.Host, Addr: e.Addr, Port: e.Port}.String()
+	if !strings.HasPrefix(heading, e.Target) {
+		heading = e.Target + " = " + heading
+	}
+	lines := append([]string{fmt.Sprintf("%s: %s (%s)", heading, e.Verdict, e.Reason)}, e.Trace...)
+	for _, note := range e.Notes {
+		lines = append(lines, "note: "+note)
+	}
+	if e.Remedy != "" {
+		lines = append(lines, "to allow it: "+e.Remedy)
+	}
+	for i, line := range lines {
+		lines[i] = printable.String(line)
+	}
+	_, err := fmt.Fprintln(w, strings.Join(lines, "\n  "))
+	return err
+}

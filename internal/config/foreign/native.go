@@ -1,0 +1,137 @@
+package foreign
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/egressd/egressd/internal/config/document"
+	"github.com/egressd/egressd/policy"
+)
+
+// Native is egressd's own policy file. Whatever in it cannot be kept is Fatal.
+var Native Format = native{}
+
+type native struct{}
+
+var nativeKeys = []string{"mode", "presets", "allow", "deny", "strict", "exempt", "listen", "proxy", "managed_only"}
+
+func (native) Name() string { return "egressd" }
+
+func (native) listPlace() string { return "allow = [...], and agents in presets = [...]" }
+
+func (native) recognises(f *File) bool { return f.syntax == tomlSyntax }
+
+func (n native) read(files []*File, into *List) {
+	lock := lookup(inScope(files, Managed), "managed_only")
+	for _, f := range slices.Backward(files) {
+		for _, member := range f.Root.Members() {
+			f.HasList = true
+			n.readKey(f, member, into)
+		}
+		if lock.IsTrue() && f.Scope != Managed {
+			into.Layer = policy.Layer{Rules: [len(policy.Lists)][]policy.Rule{policy.DenyList: into.Layer.Rules[policy.DenyList]}}
+			into.remark(f.at(nil), Note, Surprise, "only this file's deny rules apply: managed_only is set at %s", placeOf(files, lock))
+		} else if f.Scope == Managed && !lock.IsTrue() {
+			into.warn(f.at(lock.Node), "this managed file does not lock the list, so other files and flags can add to it; set managed_only = true")
+		}
+	}
+}
+
+func (n native) readKey(f *File, node *document.Node, l *List) {
+	switch node.Key {
+	case "allow", "deny", "exempt":
+		l.AddRules(policy.Lists[slices.Index(policy.ListWords, node.Key)], l.entries(f, node))
+	case "presets":
+		for _, entry := range l.entries(f, node) {
+			l.AddPreset(entry.Text, entry.Source)
+		}
+	case "mode":
+		if l.expect(f, node, document.String) {
+			l.SetMode(node.Text, f.at(node))
+		}
+	case "strict":
+		l.Layer.Strict = l.boolean(f, node)
+	case "managed_only":
+		if l.Layer.ManagedOnly = l.boolean(f, node); f.Scope != Managed {
+			l.fail(f.at(node), "managed_only counts only in /etc/egressd/managed.toml; move it there")
+		}
+	case "listen":
+		n.readListen(f, node, l)
+	case "proxy":
+		n.readProxy(f, node, l)
+	default:
+		if meant := closest(node.Key, nativeKeys); meant != "" {
+			l.fail(f.at(node), "unknown key %.80q: did you mean %s?", node.Key, meant)
+		} else {
+			l.fail(f.at(node), "unknown key %.80q: the keys are %s", node.Key, strings.Join(nativeKeys, ", "))
+		}
+	}
+}
+
+func (native) readProxy(f *File, node *document.Node, l *List) {
+	if !l.expect(f, node, document.String) {
+		return
+	}
+	proxy, err := policy.ParseProxy(node.Text)
+	if proxy.Source = f.at(node); !l.reject(proxy.Source, err) {
+		l.Layer.Proxy = &proxy
+	}
+}
+
+func (native) readListen(f *File, node *document.Node, l *List) {
+	if !l.expect(f, node, document.Array) || !l.admit(f, f.at(node), len(node.Children)) {
+		return
+	}
+	for _, item := range node.Children {
+		text := strings.TrimSpace(item.Text)
+		if number, err := strconv.ParseInt(text, 0, 64); err == nil && item.Is(document.Number) {
+			text = strconv.FormatInt(number, 10) // TOML also spells it 8_000 or 0x1f40
+		}
+		rule, err := policy.ParseRule("localhost:" + text)
+		if err != nil || !rule.HasPorts() {
+			l.fail(f.at(item), `listen: %.80q is not a port from 1 to 65535, or a range such as "8000-8100"`, text)
+			continue
+		}
+		l.Layer.Listen = append(l.Layer.Listen, policy.Setting[policy.PortRange]{Value: rule.Ports, Source: f.at(item)})
+	}
+}
+
+func (l *List) boolean(f *File, node *document.Node) *policy.Setting[bool] {
+	if !l.expect(f, node, document.Bool) {
+		return nil
+	}
+	return &policy.Setting[bool]{Value: node.IsTrue(), Source: f.at(node)}
+}
+
+// reject records err, if there is one, as Fatal, and reports whether there was.
+func (l *List) reject(source policy.Source, err error) bool {
+	if err != nil {
+		l.fail(source, "%v", err)
+	}
+	return err != nil
+}
+
+// AddRules adds rules in egressd's own syntax, and records each that cannot stand as Fatal.
+func (l *List) AddRules(list policy.List, entries []Entry) {
+	before := len(l.Layer.Rules[list])
+	l.Layer.Rules[list] = slices.Grow(l.Layer.Rules[list], len(entries))
+	for _, entry := range entries {
+		l.reject(entry.Source, l.Layer.Add(list, entry.Text, entry.Source))
+	}
+	l.Sections = append(l.Sections, Section{list, l.Layer.Rules[list][before:]})
+}
+
+// AddPreset adds a preset by its name, or records that there is none.
+func (l *List) AddPreset(name string, source policy.Source) {
+	if preset, err := policy.FindPreset(name); !l.reject(source, err) {
+		l.Layer.Presets = append(l.Layer.Presets, policy.Setting[string]{Value: preset.Name, Source: source})
+	}
+}
+
+// SetMode sets the mode by its name, or records that there is none.
+func (l *List) SetMode(name string, source policy.Source) {
+	if mode, err := policy.ParseMode(name); !l.reject(source, err) {
+		l.Layer.Mode = &policy.Setting[policy.Mode]{Value: mode, Source: source}
+	}
+}

@@ -1,0 +1,73 @@
+package lint
+
+import (
+	"slices"
+	"strings"
+
+	"golang.org/x/net/publicsuffix"
+
+	"github.com/egressd/egressd/internal/config/foreign"
+	"github.com/egressd/egressd/policy"
+)
+
+// widestRange is the shortest prefix that is taken for one network.
+const widestRange = 8
+
+// Hosts judges each allow and exempt rule by itself.
+func Hosts(list *foreign.List, owned []string) []foreign.Remark {
+	var findings []foreign.Remark
+	for _, section := range list.Sections {
+		for _, rule := range section.Rules {
+			findings = append(findings, judge(rule, section.List, owned)...)
+		}
+	}
+	return findings
+}
+
+func judge(rule policy.Rule, list policy.List, owned []string) []foreign.Remark {
+	switch {
+	case list == policy.DenyList || rule.Kind == policy.SocketRule:
+	case rule.Kind == policy.AddressRule:
+		return address(rule, list)
+	case rule.Pattern.IsWildcard():
+		return wildcard(rule, owned)
+	case TakesUploads(rule.Pattern.Base):
+		return []foreign.Remark{uploads(rule)}
+	}
+	return nil
+}
+
+func address(rule policy.Rule, list policy.List) []foreign.Remark {
+	switch {
+	case list == policy.ExemptList && !slices.ContainsFunc(policy.Private, rule.Prefix.Overlaps):
+		remark := finding(rule.Source, foreign.Warning, "%s is a public address, so exempting it has no effect; move it to allow", rule)
+		remark.Effect = foreign.Surprise
+		return []foreign.Remark{remark}
+	case list == policy.AllowList && rule.Prefix.Bits() < widestRange && !policy.IsPrivate(rule.Prefix):
+		return []foreign.Remark{finding(rule.Source, foreign.Warning,
+			"%s holds anyone's hosts, and an address rule checks no name; list the ranges that you need", rule)}
+	}
+	return nil
+}
+
+func wildcard(rule policy.Rule, owned []string) []foreign.Remark {
+	suffix := rule.Pattern.Suffix()
+	domain, _ := publicsuffix.EffectiveTLDPlusOne(suffix) // "" for a private top level
+	isWhole := suffix == domain && strings.Trim(strings.TrimSuffix(rule.Pattern.Base, suffix), "*.") == ""
+	switch {
+	case sharedServices[suffix] || sharedClouds[domain]:
+		return []foreign.Remark{finding(rule.Source, foreign.Error,
+			"a wildcard over %s allows a service where anyone can have an account; name the hosts that you need", suffix)}
+	case isWhole && !slices.Contains(owned, domain):
+		return []foreign.Remark{finding(rule.Source, foreign.Warning,
+			"a wildcard over %s allows the whole domain; name the hosts that you need, or pass --owned %[1]s if it is yours", domain)}
+	case rule.Pattern.Scope == policy.Tree && TakesUploads(rule.Pattern.Base):
+		return []foreign.Remark{uploads(rule)}
+	}
+	return nil
+}
+
+func uploads(rule policy.Rule) foreign.Remark {
+	return finding(rule.Source, foreign.Warning,
+		"%s takes uploads from any account, or passes requests on, so data can leave through it; remove it unless the work needs it", rule.Pattern.Base)
+}
