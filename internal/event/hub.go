@@ -2,6 +2,7 @@ package event
 
 import (
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -13,8 +14,8 @@ const (
 	foldInterval = time.Second
 	// maxFolds is how many distinct events are remembered. Past it, folding starts afresh.
 	maxFolds = 1024
-	// maxHost bounds a queue's memory, since an HTTP request can name a host of any length.
-	maxHost = 2 * policy.MaxNameLength
+	// maxText bounds a queue's memory, since an HTTP request can have a host, a method or a path of any length.
+	maxText = 2 * policy.MaxNameLength
 )
 
 // Hub delivers events to subscribers. Each one receives, as counts or as losses, exactly what
@@ -27,6 +28,8 @@ type Hub struct {
 	timer       *time.Timer   // nil while there is nothing to fold, so an idle hub never wakes
 	counts      map[Class]uint64
 	lost        uint64
+	traffic     Traffic
+	unrecorded  map[Event]trafficSum // by destination and program, until TakeTraffic
 	closed      bool
 }
 
@@ -44,12 +47,12 @@ func foldKey(e Event) Event {
 
 // NewHub returns a hub with no subscribers.
 func NewHub() *Hub {
-	return &Hub{foldIndex: map[Event]int{}, counts: map[Class]uint64{}}
+	return &Hub{foldIndex: map[Event]int{}, counts: map[Class]uint64{}, unrecorded: map[Event]trafficSum{}}
 }
 
 // Publish counts an event and hands it on, without waiting for any reader. The first of its
 // kind goes at once; its repeats follow as one event, with the time and process of the latest.
-// An unset Time means now.
+// An unset Time means now. A change is never folded, and traffic waits for TakeTraffic.
 func (h *Hub) Publish(e Event) {
 	if e.Lost > 0 {
 		h.Lose(e.Lost)
@@ -58,13 +61,20 @@ func (h *Hub) Publish(e Event) {
 	if e.Count = e.Times(); e.Time.IsZero() {
 		e.Time = time.Now()
 	}
-	if len(e.Host) > maxHost {
-		e.Host = e.Host[:maxHost] + "..."
-	}
+	e.Path, _, _ = strings.Cut(e.Path, "?") // a query can hold a secret
+	e.Host, e.Method, e.Path = shorten(e.Host), shorten(e.Method), shorten(e.Path)
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	switch {
+	case e.IsChange():
+		h.deliver(e)
+		return
+	case e.IsTraffic():
+		h.addTraffic(e)
+		return
+	}
 	h.counts[Class{e.Verdict, e.Reason, e.Proto}] += e.Count
-	if !slices.ContainsFunc(h.subscribers, func(s *Subscription) bool { return s.wants(e.Verdict) }) {
+	if !slices.ContainsFunc(h.subscribers, func(s *Subscription) bool { return s.wants(e) }) {
 		return
 	}
 	if i, isRepeat := h.foldIndex[foldKey(e)]; isRepeat {
@@ -78,6 +88,13 @@ func (h *Hub) Publish(e Event) {
 	h.startFold(e)
 }
 
+func shorten(text string) string {
+	if len(text) > maxText {
+		return text[:maxText] + "..."
+	}
+	return text
+}
+
 // Lose reports n events that never reached the hub.
 func (h *Hub) Lose(n uint64) {
 	h.mu.Lock()
@@ -88,9 +105,15 @@ func (h *Hub) Lose(n uint64) {
 	}
 }
 
-// Subscribe follows what is refused, asked or audited from now on; with all, what is allowed too.
-func (h *Hub) Subscribe(all bool) *Subscription {
-	s := &Subscription{hub: h, all: all, wake: make(chan struct{}, 1)}
+// Subscribe follows what is refused, asked or audited from now on; with all, also what is
+// allowed, and changes.
+func (h *Hub) Subscribe(all bool) *Subscription { return h.subscribe(&Subscription{all: all}) }
+
+// SubscribeWithChanges follows what is refused, asked or audited, and changes.
+func (h *Hub) SubscribeWithChanges() *Subscription { return h.subscribe(&Subscription{changes: true}) }
+
+func (h *Hub) subscribe(s *Subscription) *Subscription {
+	s.hub, s.wake = h, make(chan struct{}, 1)
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.closed {
@@ -133,13 +156,15 @@ func (h *Hub) Close() {
 
 func (h *Hub) deliver(e Event) {
 	for _, s := range h.subscribers {
-		if s.wants(e.Verdict) {
+		if s.wants(e) {
 			s.push(e)
 		}
 	}
 }
 
-func (s *Subscription) wants(v policy.Verdict) bool { return s.all || v != policy.Allow }
+func (s *Subscription) wants(e Event) bool {
+	return s.all || e.Verdict != policy.Allow || s.changes && e.IsChange()
+}
 
 func (h *Hub) startFold(e Event) {
 	h.foldIndex[foldKey(e)] = len(h.folds)

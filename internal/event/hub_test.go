@@ -182,7 +182,7 @@ func TestHugeHostIsCut(t *testing.T) {
 	defer h.Close()
 	s := h.Subscribe(false)
 	h.Publish(lookup(strings.Repeat("a", 1<<20)))
-	if e := waiting(t, s)[0]; len(e.Host) > 2*maxHost || policy.IsHostName(e.Host) {
+	if e := waiting(t, s)[0]; len(e.Host) > 2*maxText || policy.IsHostName(e.Host) {
 		t.Errorf("a host of %d bytes, which a rule could name", len(e.Host))
 	}
 }

@@ -12,9 +12,9 @@ const maxQueued = 4096
 // Subscription is one reader's queue. Events that do not fit are counted, and delivered as a
 // Lost record once the reader has caught up with those that did.
 type Subscription struct {
-	hub  *Hub
-	all  bool
-	wake chan struct{}
+	hub          *Hub
+	all, changes bool
+	wake         chan struct{}
 
 	mu     sync.Mutex
 	batch  []Event // being read
@@ -78,7 +78,8 @@ func (s *Subscription) pop() (e Event, found, ended bool) {
 
 func (s *Subscription) push(e Event) {
 	s.change(func() {
-		if len(s.queued) < maxQueued {
+		// Changes have room of their own, so that a flood cannot hide one.
+		if len(s.queued) < maxQueued || e.IsChange() && len(s.queued) < 2*maxQueued {
 			s.queued = append(s.queued, e)
 		} else {
 			s.lost += e.Count

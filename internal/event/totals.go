@@ -26,13 +26,15 @@ type Totals struct {
 	Counts []Total `json:"counts"`
 	// Lost counts the events that never reached the hub. What one slow reader missed is not lost here.
 	Lost uint64 `json:"lost"`
+	// Traffic sums the allowed traffic.
+	Traffic Traffic `json:"traffic,omitzero"`
 }
 
 // Totals returns the counts so far, in a fixed order.
 func (h *Hub) Totals() Totals {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	totals := Totals{Counts: make([]Total, 0, len(h.counts)), Lost: h.lost}
+	totals := Totals{Counts: make([]Total, 0, len(h.counts)), Lost: h.lost, Traffic: h.traffic}
 	for class, count := range h.counts {
 		totals.Counts = append(totals.Counts, Total{class, count})
 	}
