@@ -6,7 +6,6 @@ import (
 	"net"
 	"os"
 	"path"
-	"path/filepath"
 	"strings"
 
 	"github.com/rs/zerolog"
@@ -119,16 +118,9 @@ func (f *attachFlags) arguments(sources config.Sources) []string {
 			}
 		}
 	}
-	if sources.File != "" {
-		sources.File, _ = filepath.Abs(sources.File) // it has been read by that name
-	}
 	add("cgroup", f.guard.spec)
 	add("container", f.container)
-	add("policy", sources.File)
-	add("preset", sources.Presets...)
-	add("allow", sources.Allow...)
-	add("deny", sources.Deny...)
-	add("mode", sources.Mode)
+	words = append(words, sources.Flags()...)
 	add("metrics", f.metrics)
 	if f.logFormat != "plain" {
 		add("log-format", f.logFormat)

@@ -107,9 +107,9 @@ func checkManaged(path string, changes []config.Change) error {
 	if _, err := os.Stat(config.ManagedPath); err != nil {
 		return nil //nolint:nilerr // nothing is managed
 	}
-	sources := config.Sources{File: path}
+	sources := config.Sources{Files: []string{path}}
 	if _, err := os.Stat(path); err != nil {
-		sources.File = "" // the edit will create it
+		sources.Files = nil // the edit will create it
 	}
 	loaded, err := config.Load(sources)
 	if err != nil {

@@ -22,7 +22,7 @@ var policyFlagNames = []string{"policy", "allow", "deny", "preset", "mode"}
 
 func (f *policyFlags) add(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.StringVar(&f.File, "policy", "", "the policy `file`, or another tool's list (default "+config.DefaultPath+")")
+	flags.StringArrayVar(&f.Files, "policy", nil, "a policy `file`, or another tool's list (repeatable; default "+config.DefaultPath+")")
 	flags.StringArrayVar(&f.Allow, "allow", nil, "also allow this `rule` (repeatable)")
 	flags.StringArrayVar(&f.Deny, "deny", nil, "also deny this `rule` (repeatable)")
 	flags.StringSliceVar(&f.Presets, "preset", nil, "also allow the hosts of this `preset` (repeatable)")
@@ -40,13 +40,13 @@ func (f *policyFlags) given(cmd *cobra.Command) bool {
 }
 
 // read loads the files. An empty --policy, as from an unset variable, must not pass for the default.
-func (f *policyFlags) read(cmd *cobra.Command) (config.Loaded, error) {
-	if f.File == "" && cmd.Flags().Changed("policy") {
+func (f *policyFlags) read(*cobra.Command) (config.Loaded, error) {
+	if slices.Contains(f.Files, "") {
 		return config.Loaded{}, errors.New("--policy is empty: name a file")
 	}
 	loaded, err := config.Load(f.Sources)
-	if f.File != "" {
-		f.aim = advice.Aim{File: f.File, Foreign: loaded.Foreign}
+	if len(f.Files) > 0 {
+		f.aim = advice.Aim{File: f.Files[len(f.Files)-1], Foreign: loaded.Foreign}
 	}
 	return loaded, err
 }

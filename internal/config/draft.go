@@ -7,15 +7,14 @@ import (
 	"strings"
 
 	"github.com/egressd/egressd/internal/config/document"
-	"github.com/egressd/egressd/policy"
 )
 
 // draft is the text of a policy file under edit, with its tree. Edits touch only the bytes
 // that they must.
 type draft struct {
-	text string
-	root *document.Node
-	err  error
+	text   string
+	parsed *document.Node // nil once text has changed
+	err    error
 }
 
 // splice replaces text[start:end].
@@ -43,7 +42,14 @@ func (d *draft) apply(splices ...splice) {
 		done = max(done, s.end)
 	}
 	d.text = text.String() + d.text[done:]
-	d.root, d.err = document.ParseTOML(d.text)
+	d.parsed = nil
+}
+
+func (d *draft) root() *document.Node {
+	if d.parsed == nil && d.err == nil {
+		d.parsed, d.err = document.ParseTOML(d.text)
+	}
+	return d.parsed
 }
 
 func (d *draft) newline() string {
@@ -53,78 +59,69 @@ func (d *draft) newline() string {
 	return "\n"
 }
 
-// appendLines adds at the end, which is the top level: a policy file has no tables.
-func (d *draft) appendLines(lines ...string) {
-	if d.text != "" && !strings.HasSuffix(d.text, "\n") {
+// lines returns a splice that adds whole lines at offset, which is a line's start or the file's end.
+func (d *draft) lines(offset int, lines []string) splice {
+	if offset > 0 && d.text[offset-1] != '\n' {
 		lines = slices.Insert(lines, 0, "")
 	}
-	d.apply(splice{len(d.text), len(d.text), strings.Join(lines, d.newline()) + d.newline()})
+	return splice{offset, offset, strings.Join(lines, d.newline()) + d.newline()}
 }
 
-func (d *draft) set(key, value string) {
-	switch node := d.root.Get(key); {
-	case node == nil:
-		d.appendLines(key + " = " + value)
-	case node.Is(document.Array) || node.Is(document.Table):
-		d.err = errMisshapen
-	case node.Is(document.String) && strings.EqualFold(Quote(node.Text), value):
-	default:
-		d.apply(splice{node.Start, node.End, value})
-	}
-}
+// element is a value to add to an array, as TOML spells it.
+type element = Entry[string]
 
-func (d *draft) add(list policy.List, rule policy.Rule) {
-	folded := rule.String()
-	switch array := d.root.Get(list.String()); {
-	case array == nil:
-		d.appendLines(list.String()+" = [", "  "+Quote(folded)+",", "]")
-	case !array.Is(document.Array) || slices.ContainsFunc(array.Children, func(n *document.Node) bool { return !n.Is(document.String) }):
-		d.err = errMisshapen
-	case !slices.ContainsFunc(array.Children, func(item *document.Node) bool { return spells(item.Text, folded) }):
-		d.apply(d.insertion(array, Quote(folded))...)
-	}
-}
-
-// insertion adds a last item: on a line of its own if the closing bracket has one.
-func (d *draft) insertion(array *document.Node, item string) []splice {
-	bracket := array.End - 1
-	lineStart, hasOwnLine := d.indentation(bracket)
-	if len(array.Children) == 0 && hasOwnLine {
-		return []splice{{lineStart, lineStart, "  " + item + "," + d.newline()}}
-	} else if len(array.Children) == 0 {
-		return []splice{{bracket, bracket, item}}
-	}
-	last := array.Children[len(array.Children)-1]
-	if !hasOwnLine {
-		return []splice{{last.End, last.End, ", " + item}}
-	}
-	indent := "  "
-	if start, isFirst := d.indentation(last.Start); isFirst {
-		indent = d.text[start:last.Start]
-	}
-	splices := []splice{{lineStart, lineStart, indent + item + "," + d.newline()}}
-	if d.commaAfter(last) < 0 {
-		splices = append(splices, splice{last.End, last.End, ","})
-	}
-	return splices
-}
-
-func (d *draft) forget(rule policy.Rule) {
-	folded := rule.String()
-	var splices []splice
-	for _, list := range policy.Lists {
-		keptLine := 0
-		for _, item := range d.root.Get(list.String()).Items() {
-			if !spells(item.Word(), folded) {
-				keptLine = item.Line
-				continue
-			}
-			if splices = append(splices, d.removal(item)...); item.Line != keptLine {
-				splices = append(splices, d.disown(item)...)
-			}
+func elementLines(indent string, elements []element) []string {
+	lines := make([]string, len(elements))
+	for i, e := range elements {
+		if lines[i] = indent + e.Value + ","; e.Comment != "" {
+			lines[i] += " " + commentLine(e.Comment)
 		}
 	}
-	d.apply(splices...)
+	return lines
+}
+
+// insertion adds last items: on lines of their own if the closing bracket has one, or if they have comments.
+func (d *draft) insertion(array *document.Node, elements []element) []splice {
+	bracket := array.End - 1
+	lineStart, hasOwnLine := d.indentation(bracket)
+	var last *document.Node
+	if len(array.Children) > 0 {
+		last = array.Children[len(array.Children)-1]
+	}
+	if !hasOwnLine && !slices.ContainsFunc(elements, func(e element) bool { return e.Comment != "" }) {
+		values := make([]string, len(elements))
+		for i, e := range elements {
+			values[i] = e.Value
+		}
+		if last == nil {
+			return []splice{{bracket, bracket, strings.Join(values, ", ")}}
+		}
+		return []splice{{last.End, last.End, ", " + strings.Join(values, ", ")}}
+	}
+	var splices []splice
+	indent := "  "
+	if last != nil {
+		if start, isFirst := d.indentation(last.Start); isFirst {
+			indent = d.text[start:last.Start]
+		}
+		if d.commaAfter(last) < 0 {
+			splices = append(splices, splice{last.End, last.End, ","})
+		}
+	}
+	return append(splices, d.lines(lineStart, elementLines(indent, elements)))
+}
+
+// removals takes the unwanted items out of an array.
+func (d *draft) removals(array *document.Node, unwanted map[*document.Node]bool) (splices []splice) {
+	keptLine := 0
+	for _, item := range array.Items() {
+		if !unwanted[item] {
+			keptLine = item.Line
+		} else if splices = append(splices, d.removal(item)...); item.Line != keptLine {
+			splices = append(splices, d.disown(item)...)
+		}
+	}
+	return splices
 }
 
 var commentAfter = regexp.MustCompile(`^[ \t,]*#[^\r\n]*`)
@@ -183,10 +180,4 @@ func (d *draft) commaAfter(item *document.Node) int {
 		return -1
 	}
 	return item.End + match[1] - 1
-}
-
-// spells reports whether text is a spelling of the rule that folds to folded.
-func spells(text, folded string) bool {
-	rule, err := policy.ParseRule(text)
-	return err == nil && rule.String() == folded
 }

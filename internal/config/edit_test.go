@@ -194,9 +194,9 @@ func FuzzEdit(f *testing.F) {
 		if err != nil || checkWritable(added, policy.DenyList) != nil || before.Err() != nil || file.Format != foreign.Native || !strings.HasSuffix(text, file.Text) {
 			return
 		}
-		edited, _, err := revise("p.toml", []byte(text), []Change{{Forget: rule(t, "x.test"), Add: &added, To: policy.DenyList}})
+		edited, _, err := Revise("p.toml", []byte(text), Change{Forget: rule(t, "x.test"), Add: &added, To: policy.DenyList})
 		must(t, err)
-		after := foreign.Read(parseOwn("p.toml", edited))
+		after := foreign.Read(foreign.Parse("p.toml", edited, nil))
 		must(t, after.Err())
 		for _, list := range policy.Lists {
 			want := slices.DeleteFunc(spellings(before.Layer.Rules[list]), func(s string) bool { return s == "x.test" })

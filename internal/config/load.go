@@ -1,12 +1,12 @@
-// Package config loads a guard's policy from its file, the command line and the managed
+// Package config loads a guard's policy from its files, the command line and the managed
 // file, and edits policy files in place.
 package config
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 
@@ -21,26 +21,21 @@ const (
 	ManagedPath = "/etc/egressd/managed.toml"
 )
 
-// Sources is what the policy flags say.
-type Sources struct {
-	// File is "" for DefaultPath, which may be absent.
-	File                 string
-	Allow, Deny, Presets []string
-	Mode                 string
-	// RootOnly refuses a file that anyone but root can change or replace.
-	RootOnly bool
-}
-
 // Loaded is a policy as it was read.
 type Loaded struct {
-	// Layers holds the file, the flags and the managed file, ready for policy.New. The layer of
-	// an absent file is empty.
+	// Layers holds the files, the copies, the flags and the managed file in that order, ready for
+	// policy.New. Files in one other tool's format make one layer, merged as that tool would.
 	Layers []policy.Layer
-	File   string // absolute
+	Files  []string // absolute; DefaultPath if none was named
+	// File is the last of Files, to which an edit goes.
+	File string
+	// Absent says that File is DefaultPath, and does not exist. Its layer is then empty.
 	Absent bool
 	// Foreign says that File is in another tool's format, which Edit refuses.
 	Foreign  bool
 	Warnings []string
+
+	versions []version
 }
 
 // Load reads a policy. Its error joins every fault, each as "file:line: reason".
@@ -57,87 +52,148 @@ type machine struct {
 	admin                    uint32
 }
 
+// Parse reads one policy in egressd's own keys, written as TOML or JSON. Only a managed one may
+// set managed_only. Its error is like that of Load.
+func Parse(name string, data []byte, managed bool) (layer policy.Layer, warnings []string, err error) {
+	list := readNative(foreign.Parse(name, data, foreign.Native), managed)
+	list.Layer.Managed = managed
+	warnings, err = review(list)
+	return list.Layer, warnings, err
+}
+
 func (m machine) load(s Sources) (loaded Loaded, err error) {
-	if loaded.File, err = filepath.Abs(cmp.Or(s.File, m.defaultPath)); err != nil {
-		return Loaded{}, err
+	files, filesErr := m.readFiles(s, &loaded)
+	for _, copied := range s.Copies {
+		if data, err := loaded.read(copied); err == nil {
+			files = append(files, foreign.Parse(copied.Name, data, nil))
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			filesErr = errors.Join(filesErr, err)
+		}
 	}
-	own, ownErr := m.readOwn(s, &loaded)
-	managed, managedErr := m.readManaged()
-	var all foreign.List
-	for _, list := range []*foreign.List{own, readFlags(s), managed} {
+	managed, managedErr := m.readManaged(&loaded)
+	lists := append(m.readLists(files), readFlags(s), managed)
+	if loaded.Absent {
+		lists = slices.Insert(lists, 0, &foreign.List{})
+	}
+	for _, list := range lists {
 		loaded.Layers = append(loaded.Layers, list.Layer)
-		all.Remarks = slices.Concat(all.Remarks, list.Remarks, lint.Hosts(list, nil))
 	}
-	if err := errors.Join(ownErr, managedErr, all.Err()); err != nil {
+	loaded.Warnings, err = review(lists...)
+	if err := errors.Join(filesErr, managedErr, err); err != nil {
 		return Loaded{}, err
 	}
-	loaded.Warnings = foreign.Lines(all.Remarks, foreign.Remark.Concerns)
 	return loaded, nil
 }
 
-func (m machine) readOwn(s Sources, loaded *Loaded) (*foreign.List, error) {
-	file, err := m.open(loaded.File, nil, s.RootOnly)
-	if loaded.Absent = errors.Is(err, fs.ErrNotExist); loaded.Absent && s.File == "" {
-		return &foreign.List{}, nil
-	} else if loaded.Absent {
-		return &foreign.List{}, fmt.Errorf("%w; `egressd init` prints a first policy", err)
-	} else if err != nil {
-		return &foreign.List{}, err
+// review returns what a user must hear about lists that are put to use.
+func review(lists ...*foreign.List) (warnings []string, err error) {
+	var all foreign.List
+	for _, list := range lists {
+		all.Remarks = slices.Concat(all.Remarks, list.Remarks, lint.Hosts(list, nil))
 	}
-	if loaded.Foreign = file.Format != foreign.Native; !loaded.Foreign && loaded.File != m.managedPath {
-		file.Scope = foreign.Project // whatever its name, it locks nothing
-	}
-	list := foreign.Read(file)
-	if loaded.Foreign {
-		list.Require(file)
-	} else if !file.HasList {
-		list.Remarks = append(list.Remarks, foreign.Remark{Source: policy.Source{File: file.Path}, Effect: foreign.Surprise, Message: file.NoList()})
-	}
-	return list, nil
+	return foreign.Lines(all.Remarks, foreign.Remark.Concerns), all.Err()
 }
 
-func (m machine) readManaged() (*foreign.List, error) {
-	file, err := m.open(m.managedPath, foreign.Native, true)
+func (m machine) readFiles(s Sources, loaded *Loaded) (files []*foreign.File, err error) {
+	paths, open := s.Files, s.Open
+	if len(paths) == 0 {
+		paths, open = []string{m.defaultPath}, nil
+	}
+	var problems []error
+	for _, path := range paths {
+		if path, err = filepath.Abs(path); err != nil {
+			return nil, err
+		}
+		loaded.File, loaded.Files = path, append(loaded.Files, path)
+		data, err := loaded.read(m.onDisk(path, open, s.RootOnly))
+		switch isAbsent := errors.Is(err, fs.ErrNotExist); {
+		case isAbsent && len(s.Files) == 0:
+			loaded.Absent = true
+		case isAbsent:
+			problems = append(problems, fmt.Errorf("%w; `egressd init` prints a first policy", err))
+		case err != nil:
+			problems = append(problems, err)
+		default:
+			file := foreign.Parse(path, data, nil)
+			files, loaded.Foreign = append(files, file), file.Format != foreign.Native
+		}
+	}
+	return files, errors.Join(problems...)
+}
+
+// readLists returns a list for each of egressd's files, and one for each other tool, in the
+// place of that tool's last file.
+func (m machine) readLists(files []*foreign.File) []*foreign.List {
+	var lists []*foreign.List
+	byTool := map[foreign.Format][]*foreign.File{}
+	for i, file := range files {
+		if file.Format == foreign.Native {
+			lists = append(lists, m.readOwn(file))
+			continue
+		}
+		group := slices.Insert(byTool[file.Format], 0, file) // foreign.Read takes the highest first
+		byTool[file.Format] = group
+		if !slices.ContainsFunc(files[i+1:], func(later *foreign.File) bool { return later.Format == file.Format }) {
+			list := foreign.Read(group...)
+			list.Require(group...)
+			lists = append(lists, list)
+		}
+	}
+	return lists
+}
+
+func (m machine) readOwn(file *foreign.File) *foreign.List {
+	list := readNative(file, file.Path == m.managedPath)
+	if !file.HasList {
+		list.Remarks = append(list.Remarks, foreign.Remark{Source: policy.Source{File: file.Path}, Effect: foreign.Surprise, Message: file.NoList()})
+	}
+	return list
+}
+
+// readNative lets only a managed file lock the others, whatever a file's name.
+func readNative(file *foreign.File, managed bool) *foreign.List {
+	if file.Scope = foreign.Project; managed {
+		file.Scope = foreign.Managed
+	}
+	return foreign.Read(file)
+}
+
+func (m machine) readManaged(loaded *Loaded) (*foreign.List, error) {
+	data, err := loaded.read(m.onDisk(m.managedPath, nil, true))
 	if errors.Is(err, fs.ErrNotExist) {
 		return &foreign.List{}, nil
 	} else if err != nil {
 		return &foreign.List{}, err
 	}
-	list := foreign.Read(file)
+	list := readNative(foreign.Parse(m.managedPath, data, foreign.Native), true)
 	list.Layer.Managed = true
 	return list, nil
 }
 
-func (m machine) open(path string, format foreign.Format, rootOnly bool) (file *foreign.File, err error) {
-	if rootOnly {
-		err = m.checkRootOnly(path)
+// onDisk returns the way to read a file. A nil open stands for os.OpenFile.
+func (m machine) onDisk(path string, open foreign.Opener, rootOnly bool) Copy {
+	if open == nil {
+		open = os.OpenFile
 	}
-	if err == nil {
-		file, err = foreign.Open(path, format)
-	}
+	return Copy{path, func() ([]byte, error) {
+		if rootOnly {
+			if err := m.checkRootOnly(path); err != nil {
+				return nil, err
+			}
+		}
+		return foreign.ReadFileWith(open, path)
+	}}
+}
+
+// read returns a file's content, and notes its version for Stale.
+func (l *Loaded) read(file Copy) ([]byte, error) {
+	data, v, err := readVersion(file)
+	l.versions = append(l.versions, v)
 	if system, ok := errors.AsType[*fs.PathError](err); ok {
 		err = system.Err
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+		return nil, fmt.Errorf("%s: %w", file.Name, err)
 	}
-	return file, nil
-}
-
-func readFlags(s Sources) *foreign.List {
-	flags := &foreign.List{}
-	for list, texts := range [...][]string{policy.AllowList: s.Allow, policy.DenyList: s.Deny} {
-		var entries []foreign.Entry
-		for _, text := range texts {
-			entries = append(entries, foreign.Entry{Text: text, Source: policy.Source{File: "--" + policy.ListWords[list]}})
-		}
-		flags.AddRules(policy.Lists[list], entries)
-	}
-	for _, name := range s.Presets {
-		flags.AddPreset(name, policy.Source{File: "--preset"})
-	}
-	if s.Mode != "" {
-		flags.SetMode(s.Mode, policy.Source{File: "--mode"})
-	}
-	return flags
+	return data, nil
 }

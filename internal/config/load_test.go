@@ -83,7 +83,7 @@ func TestOnlyTheDefaultFileMayBeAbsent(t *testing.T) {
 	if loaded, err := m.load(Sources{RootOnly: true}); err != nil || !loaded.Absent {
 		t.Errorf("got %+v, %v", loaded, err)
 	}
-	_, err := m.load(Sources{File: m.defaultPath})
+	_, err := m.load(Sources{Files: []string{m.defaultPath}})
 	wantError(t, err, m.defaultPath+": no such file")
 }
 
@@ -120,7 +120,7 @@ func TestManagedOnly(t *testing.T) {
 	if p, _ := policy.New(loaded.Layers...); p.RuleCount() != 1 || len(p.Ignored) != 1 {
 		t.Errorf("the flag was not shut out: %+v", p)
 	}
-	_, err = m.load(Sources{File: write(t, filepath.Join(dir, "other", "managed.toml"), "managed_only = true")})
+	_, err = m.load(Sources{Files: []string{write(t, filepath.Join(dir, "other", "managed.toml"), "managed_only = true")}})
 	wantError(t, err, "managed_only counts only")
 
 	must(t, os.Chmod(m.managedPath, 0o666))
@@ -139,8 +139,8 @@ func TestLimits(t *testing.T) {
 		_, err := m.load(Sources{})
 		wantError(t, err, want)
 	}
-	_, err := m.load(Sources{File: "/dev/zero"})
-	wantError(t, err, "larger than 16 MiB")
+	_, err := m.load(Sources{Files: []string{"/dev/zero"}})
+	wantError(t, err, "not a regular file")
 }
 
 func TestWarnings(t *testing.T) {
@@ -151,7 +151,7 @@ func TestWarnings(t *testing.T) {
 	wantError(t, fmt.Errorf("%d %s", len(loaded.Warnings), loaded.Warnings),
 		"3 [", ":1: a wildcard over github.com", ":2: 192.0.2.1 is a public address", "--allow: a wildcard over amazonaws.com")
 
-	loaded, err = m.load(Sources{File: write(t, filepath.Join(dir, "s.json"), `{"network": {"allowedDomains": ["*.com", "a.test"]}}`)})
+	loaded, err = m.load(Sources{Files: []string{write(t, filepath.Join(dir, "s.json"), `{"network": {"allowedDomains": ["*.com", "a.test"]}}`)}})
 	must(t, err)
 	if !loaded.Foreign || len(loaded.Layers[0].Rules[policy.AllowList]) != 1 || !strings.Contains(fmt.Sprint(loaded.Warnings), `left out: "*.com"`) {
 		t.Errorf("got %+v", loaded)
@@ -185,7 +185,7 @@ func TestRootOnly(t *testing.T) {
 		{fifo, "not a regular file"},
 		{"/dev/null", "not a regular file"},
 	} {
-		if _, err := m.load(Sources{File: c.path, RootOnly: true}); c.want == "" {
+		if _, err := m.load(Sources{Files: []string{c.path}, RootOnly: true}); c.want == "" {
 			must(t, err)
 		} else {
 			wantError(t, err, c.want)
@@ -195,9 +195,9 @@ func TestRootOnly(t *testing.T) {
 	if m.admin = 0; os.Getuid() == 0 {
 		must(t, os.Chown(good, 4242, 0))
 	}
-	_, err := m.load(Sources{File: good, RootOnly: true})
+	_, err := m.load(Sources{Files: []string{good}, RootOnly: true})
 	wantError(t, err, "belongs to user")
-	_, err = m.load(Sources{File: good})
+	_, err = m.load(Sources{Files: []string{good}})
 	must(t, err)
 }
 
@@ -208,7 +208,7 @@ func TestLoadFromAPipe(t *testing.T) {
 	defer func() { _ = r.Close() }()
 	_, _ = w.WriteString("# piped\ndeny = [\"a.test\"]\n")
 	must(t, w.Close())
-	loaded, err := m.load(Sources{File: fmt.Sprintf("/dev/fd/%d", r.Fd())})
+	loaded, err := m.load(Sources{Files: []string{fmt.Sprintf("/dev/fd/%d", r.Fd())}})
 	if must(t, err); loaded.Foreign || len(loaded.Layers[0].Rules[policy.DenyList]) != 1 {
 		t.Errorf("got %+v", loaded)
 	}
@@ -227,7 +227,7 @@ func TestErrorsDoNotRepeatAFile(t *testing.T) {
 		`{"token": "SECRET"}`,
 		"token: SECRET\n",
 	} {
-		_, err := m.load(Sources{File: write(t, filepath.Join(dir, "secret"), text)})
+		_, err := m.load(Sources{Files: []string{write(t, filepath.Join(dir, "secret"), text)}})
 		if err == nil || strings.Contains(strings.ToUpper(err.Error()[len(dir)+len("/secret"):]), "SECRET") {
 			t.Errorf("%q: got %v", text, err)
 		}

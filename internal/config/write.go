@@ -120,10 +120,12 @@ func (d *Document) settings() string {
 func comments(lines []string) string {
 	var text strings.Builder
 	for _, line := range lines {
-		text.WriteString(strings.TrimSpace("# "+printable.String(line)) + "\n")
+		text.WriteString(commentLine(line) + "\n")
 	}
 	return text.String()
 }
+
+func commentLine(text string) string { return strings.TrimSpace("# " + printable.String(text)) }
 
 func array[T any](key string, entries []Entry[T], spell func(T) string) string {
 	if len(entries) == 0 {

@@ -9,18 +9,22 @@ import (
 	"github.com/pelletier/go-toml/v2/unstable"
 )
 
-// ParseTOML reads a TOML document. Its error is a *SyntaxError.
+// ParseTOML reads a TOML document. The root's End is where a line with another top-level key can
+// go, ahead of any [table]. Its error is a *SyntaxError.
 func ParseTOML(text string) (*Node, error) {
 	b := tomlBuilder{lines: indexLines(text), members: map[memberKey]*Node{}, headed: map[*Node]bool{}}
 	var parser unstable.Parser
 	parser.Reset([]byte(text))
 	root := &Node{Kind: Table, Line: 1}
 	for table := root; b.err == nil && parser.NextExpression(); {
-		if expression := parser.Expression(); expression.Kind == unstable.KeyValue {
-			b.assign(table, expression)
-		} else {
+		if expression := parser.Expression(); expression.Kind != unstable.KeyValue {
 			table = b.open(root, expression)
+		} else if b.assign(table, expression); table == root {
+			root.End = b.lines[b.lines.lineOf(int(expression.Raw.Offset+expression.Raw.Length)-1)]
 		}
+	}
+	if len(b.headed) == 0 {
+		root.End = len(text)
 	}
 	if fault, ok := errors.AsType[*unstable.ParserError](parser.Error()); ok {
 		offset, message := int(parser.Range(fault.Highlight).Offset), fault.Message

@@ -3,8 +3,6 @@ package foreign
 import (
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -16,9 +14,6 @@ import (
 	"github.com/egressd/egressd/internal/config/document"
 	"github.com/egressd/egressd/policy"
 )
-
-// MaxFileSize is how many bytes one file may hold.
-const MaxFileSize = 16 << 20
 
 // maxSeparators stops a file that is far past policy.MaxRules before a parser spends a
 // hundred times its size on it.
@@ -39,29 +34,6 @@ type File struct {
 
 	syntax  syntax
 	entries int
-}
-
-// ReadFile returns a file's bytes, or the first of them if there are too many for Parse.
-func ReadFile(path string) ([]byte, error) {
-	file, err := os.Open(path) //nolint:gosec // the user names the file
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = file.Close() }()
-	return ReadAll(file)
-}
-
-// ReadAll is ReadFile for what is already open.
-func ReadAll(r io.Reader) ([]byte, error) { return io.ReadAll(io.LimitReader(r, MaxFileSize+1)) }
-
-// Open reads and parses a file. Its error is the system's; what is wrong with the content is
-// the File's Fault.
-func Open(path string, format Format) (*File, error) {
-	data, err := ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
-	return Parse(path, data, format), nil
 }
 
 // Parse parses a file's content in that format, or detects the format if it is nil.
@@ -144,7 +116,9 @@ var (
 // findSyntax never takes a broken document for a text list, in which its deny rules would allow.
 func (f *File) findSyntax() syntax {
 	extension := strings.ToLower(filepath.Ext(f.Path))
-	if f.Format == Native {
+	if f.Format == Native && strings.HasPrefix(strings.TrimSpace(f.Text), "{") && extension != ".toml" {
+		return jsonSyntax
+	} else if f.Format == Native {
 		return tomlSyntax
 	} else if known, found := syntaxByExtension[extension]; found {
 		return known

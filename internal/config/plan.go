@@ -1,0 +1,188 @@
+package config
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/egressd/egressd/internal/config/document"
+	"github.com/egressd/egressd/policy"
+)
+
+// plan works out the net effect of any number of changes, so that the text is rewritten at most
+// twice: once for what goes, and once for what comes.
+type plan struct {
+	draft    *draft
+	arrays   []*plannedArray
+	settings []plannedSetting
+	removed  map[*document.Node]bool
+	comments []string
+	hasLine  map[string]bool // the file's comment lines, once a change has asked
+}
+
+type plannedSetting struct{ key, value string }
+
+// plannedArray knows an array's values by their folded spelling.
+type plannedArray struct {
+	key     string
+	present map[string][]*document.Node
+	added   []element      // one that was forgotten again has no Value
+	addedAt map[string]int // index into added
+}
+
+func newPlan(d *draft) *plan { return &plan{draft: d, removed: map[*document.Node]bool{}} }
+
+// take adds a change to the plan, and reports whether it changes anything.
+func (p *plan) take(c Change) bool {
+	var did []bool
+	if c.Forget != nil {
+		for _, list := range policy.Lists {
+			did = append(did, p.forget(p.array(list.String(), fold), c.Forget.String()))
+		}
+	}
+	if c.Mode != nil {
+		did = append(did, p.set("mode", Quote(c.Mode.String())))
+	}
+	if c.Strict != nil {
+		did = append(did, p.set("strict", strconv.FormatBool(*c.Strict)))
+	}
+	if c.Add != nil {
+		did = append(did, p.array(c.To.String(), fold).add(c.Add.String(), element{quoteRule(*c.Add), c.Comment}))
+	}
+	if c.Preset != "" {
+		did = append(did, p.array("presets", foldWord).add(foldWord(c.Preset), element{Quote(c.Preset), c.Comment}))
+	}
+	if c.Listen != nil {
+		did = append(did, p.array("listen", foldWord).add(c.Listen.String(), element{quotePorts(*c.Listen), c.Comment}))
+	}
+	if c.Comment != "" && c.Add == nil && c.Preset == "" && c.Listen == nil {
+		did = append(did, p.comment(commentLine(c.Comment)))
+	}
+	return slices.Contains(did, true)
+}
+
+// fold returns the one spelling of a rule, or "" if text is none.
+func fold(text string) string {
+	rule, err := policy.ParseRule(text)
+	if err != nil {
+		return ""
+	}
+	return rule.String()
+}
+
+func foldWord(text string) string { return strings.ToLower(strings.TrimSpace(text)) }
+
+func (p *plan) array(key string, folded func(string) string) *plannedArray {
+	if i := slices.IndexFunc(p.arrays, func(a *plannedArray) bool { return a.key == key }); i >= 0 {
+		return p.arrays[i]
+	}
+	node := p.draft.root().Get(key)
+	a := &plannedArray{key: key, present: make(map[string][]*document.Node, len(node.Items())), addedAt: map[string]int{}}
+	if node != nil && !node.Is(document.Array) {
+		p.draft.err = errMisshapen
+	}
+	for _, item := range node.Items() {
+		if !item.Is(document.String) && !item.Is(document.Number) {
+			p.draft.err = errMisshapen
+		}
+		text := folded(item.Text)
+		a.present[text] = append(a.present[text], item)
+	}
+	p.arrays = append(p.arrays, a)
+	return a
+}
+
+func (a *plannedArray) add(folded string, e element) bool {
+	if _, isAdded := a.addedAt[folded]; isAdded || a.present[folded] != nil {
+		return false
+	}
+	a.addedAt[folded], a.added = len(a.added), append(a.added, e)
+	return true
+}
+
+func (p *plan) forget(a *plannedArray, folded string) bool {
+	if i, isAdded := a.addedAt[folded]; isAdded {
+		a.added[i] = element{}
+		delete(a.addedAt, folded)
+		return true
+	}
+	items := a.present[folded]
+	for _, item := range items {
+		p.removed[item] = true
+	}
+	delete(a.present, folded)
+	return items != nil
+}
+
+func (p *plan) set(key, value string) bool {
+	if i := slices.IndexFunc(p.settings, func(s plannedSetting) bool { return s.key == key }); i >= 0 {
+		old := p.settings[i].value
+		p.settings[i].value = value
+		return old != value
+	}
+	switch node := p.draft.root().Get(key); {
+	case node.Is(document.Array) || node.Is(document.Table):
+		p.draft.err = errMisshapen
+	case node.Is(document.String) && strings.EqualFold(Quote(node.Text), value), node.Is(document.Bool) && node.Text == value:
+		return false
+	}
+	p.settings = append(p.settings, plannedSetting{key, value})
+	return true
+}
+
+func (p *plan) comment(line string) bool {
+	if p.hasLine == nil {
+		p.hasLine = map[string]bool{}
+		for present := range strings.Lines(p.draft.text) {
+			p.hasLine[strings.TrimSpace(present)] = true
+		}
+	}
+	if p.hasLine[line] {
+		return false
+	}
+	p.hasLine[line], p.comments = true, append(p.comments, line)
+	return true
+}
+
+func (p *plan) carryOut() {
+	d := p.draft
+	if d.err != nil {
+		return
+	}
+	var splices []splice
+	for _, a := range p.arrays {
+		splices = append(splices, d.removals(d.root().Get(a.key), p.removed)...)
+	}
+	d.apply(splices...)
+	d.apply(p.additions()...)
+	if len(p.comments) > 0 {
+		d.apply(d.lines(len(d.text), p.comments))
+	}
+}
+
+func (p *plan) additions() (splices []splice) {
+	d := p.draft
+	var newLines []string
+	for _, s := range p.settings {
+		if node := d.root().Get(s.key); node != nil {
+			splices = append(splices, splice{node.Start, node.End, s.value})
+		} else {
+			newLines = append(newLines, s.key+" = "+s.value)
+		}
+	}
+	for _, a := range p.arrays {
+		added := slices.DeleteFunc(a.added, func(e element) bool { return e.Value == "" })
+		if len(added) == 0 {
+			continue
+		}
+		if node := d.root().Get(a.key); node != nil {
+			splices = append(splices, d.insertion(node, added)...)
+		} else {
+			newLines = slices.Concat(newLines, []string{a.key + " = ["}, elementLines("  ", added), []string{"]"})
+		}
+	}
+	if len(newLines) > 0 && d.root() != nil {
+		splices = append(splices, d.lines(d.root().End, newLines))
+	}
+	return splices
+}
