@@ -10,18 +10,21 @@ import (
 // Access is what the rules for one host say about one port. Each duration is a deadline as
 // time since boot: zero where no rule opens the port that way, and Forever for a lasting rule.
 type Access struct {
-	Deny   bool
-	Proxy  bool          // the corporate proxy listens here
-	Exempt time.Duration // open at a private address
-	Any    time.Duration // open with no name check
-	TLS    time.Duration // open to a TLS hello for the name
-	Plain  time.Duration // open to a stream that does not start with TLS
-	HTTP   time.Duration // open to HTTP requests for the name
+	Deny  bool
+	Proxy bool // the corporate proxy listens here
+	// Inspect opens nothing. It sends whatever else would open the port, a mode or a pause
+	// included, through the daemon, which judges each request. What is not TCP is refused.
+	Inspect bool
+	Exempt  time.Duration // open at a private address
+	Any     time.Duration // open with no name check
+	TLS     time.Duration // open to a TLS hello for the name
+	Plain   time.Duration // open to a stream that does not start with TLS
+	HTTP    time.Duration // open to HTTP requests for the name
 }
 
 func (a Access) merged(b Access) Access {
 	return Access{
-		Deny: a.Deny || b.Deny, Proxy: a.Proxy || b.Proxy, Exempt: max(a.Exempt, b.Exempt),
+		Deny: a.Deny || b.Deny, Proxy: a.Proxy || b.Proxy, Inspect: a.Inspect || b.Inspect, Exempt: max(a.Exempt, b.Exempt),
 		Any: max(a.Any, b.Any), TLS: max(a.TLS, b.TLS), Plain: max(a.Plain, b.Plain), HTTP: max(a.HTTP, b.HTTP),
 	}
 }
@@ -62,7 +65,7 @@ func (s Spans) At(transport Proto, port uint16) Access {
 }
 
 // NameSpans returns what the name rules say about a folded name.
-func (p *Policy) NameSpans(name string) Spans { return spansOf(p.index.forName(name)) }
+func (p *Policy) NameSpans(name string) Spans { return spansOf(p.entriesFor(name)) }
 
 // Range is what the address rules that name one range say about it.
 type Range struct {

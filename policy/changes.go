@@ -21,6 +21,10 @@ func Changes(before, after *Policy) []string {
 	}
 	lines = appendDifference(lines, "preset", before.Presets, after.Presets, Setting[string].value)
 	lines = appendDifference(lines, "listen", before.Listen, after.Listen, Setting[PortRange].value)
+	lines = appendDifference(lines, "repo", before.Repos, after.Repos, Setting[Repo].value)
+	lines = appendDifference(lines, "opaque", before.Opaque, after.Opaque, Rule.identity)
+	lines = appendDifference(lines, "quiet", before.Quiet, after.Quiet, Rule.identity)
+	lines = appendDifference(lines, "secret", before.Secrets, after.Secrets, Secret.String)
 	if len(lines) > maxChanges {
 		return append(lines[:maxChanges:maxChanges], fmt.Sprintf("and %d more changes", len(lines)-maxChanges))
 	}
@@ -34,6 +38,7 @@ func (p *Policy) settings() [][2]string {
 	}
 	return [][2]string{
 		{"mode", p.Mode.Value.String()}, {"strict", fmt.Sprint(p.Strict.Value)}, {"proxy", proxy},
+		{"inspect", fmt.Sprint(p.Inspect.Value)},
 		{"managed_only", fmt.Sprint(p.ManagedOnly != nil)}, {"paused", fmt.Sprint(p.paused)},
 	}
 }

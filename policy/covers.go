@@ -70,7 +70,7 @@ func sharedPorts(a, b Span) int {
 func (r Rule) coversHosts(other *Rule) bool {
 	switch addresses := other.prefixes(); {
 	case r.Kind == SocketRule || other.Kind == SocketRule:
-		return r.Path == other.Path
+		return r.Path == other.Path || r.IsFolder() && strings.HasPrefix(other.Path, r.Path)
 	case addresses != nil && (other.Kind == AddressRule || other.Pattern.Base != ""):
 		return !slices.ContainsFunc(addresses, func(inner netip.Prefix) bool { return !holds(r.prefixes(), inner) })
 	default:
@@ -93,7 +93,7 @@ func (r Rule) sharesHosts(other *Rule) bool {
 	mine, theirs := r.Pattern, other.Pattern
 	switch {
 	case r.Kind != NameRule || other.Kind != NameRule:
-		return r.Kind == SocketRule && r.Path == other.Path
+		return r.Kind == SocketRule && (r.coversHosts(other) || other.coversHosts(&r))
 	case !mine.IsWildcard():
 		return theirs.Matches(mine.Base)
 	case !theirs.IsWildcard():
@@ -119,7 +119,7 @@ func (x RuleIndex) Add(list List, rules []Rule) {
 // Around yields the rules for the same domain or range as rule, or for one above it. Whatever
 // covers rule is among them, and of two rules that overlap, one is around the other.
 func (x RuleIndex) Around(rule *Rule) iter.Seq[Listed] {
-	buckets := [][]entry{x.index.sockets[rule.Path]}
+	buckets := [][]entry{x.index.forSocket(rule.Path)}
 	for _, prefix := range rule.prefixes() {
 		for _, bits := range x.index.lengths {
 			if outer, err := prefix.Addr().Prefix(bits); err == nil && bits <= prefix.Bits() {

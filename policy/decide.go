@@ -27,6 +27,8 @@ type Check struct {
 	HTTP  bool // it may carry HTTP requests, each for an allowed host
 	Plain bool // it may open with anything that is not TLS
 	Proxy bool // it leads to the corporate proxy, where each request is decided in turn
+	// Inspect says that the daemon must read it, ending its TLS, and have each request judged.
+	Inspect bool
 }
 
 // Decision is the answer for one target. The zero value refuses.
@@ -48,12 +50,12 @@ func (p *Policy) Decide(t Target) Decision {
 	} {
 		if decision, decided := try(&q); decided {
 			decision.Step = Step(i + 1)
-			return decision
+			return q.inspected(decision)
 		}
 	}
 	decision := q.otherwise()
 	decision.Step = StepOtherwise
-	return decision
+	return q.inspected(decision)
 }
 
 // question is a target with the entries that name its host or its address.
@@ -66,12 +68,12 @@ type question struct {
 
 func (p *Policy) newQuestion(t Target) question {
 	if t.Proto == Unix {
-		return question{Target: t, policy: p, entries: p.index.sockets[foldSocketPath(t.Host)]}
+		return question{Target: t, policy: p, entries: p.index.forSocket(foldSocketPath(t.Host))}
 	}
 	if t.Addr = FoldAddr(t.Addr); !t.Addr.IsValid() && t.Proto != DNS && isLocalhost(t.Host) {
 		t.Addr = loopback4
 	}
-	q := question{Target: t, policy: p, named: p.index.forName(t.Host)}
+	q := question{Target: t, policy: p, named: p.entriesFor(t.Host)}
 	q.entries = q.entriesAt(t.Addr)
 	return q
 }
@@ -155,7 +157,7 @@ func (q *question) privateTier() (Decision, bool) {
 func (q *question) allowList() (Decision, bool) {
 	allowed := Decision{Verdict: Allow, Reason: ReasonAllow}
 	if q.Proto == DNS {
-		allowed.Rule = q.firstByRole(func(e entry) bool { return e.role != denies })
+		allowed.Rule = q.firstByRole(func(e entry) bool { return e.role != denies && e.role != inspects })
 		return allowed, allowed.Rule != nil
 	}
 	if allowed.Rule = q.first(q.entries, isProxy); allowed.Rule != nil {

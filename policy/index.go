@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// role is what a rule does: one of the lists, or naming the proxy.
+// role is what a rule does: one of the lists, naming the proxy, or asking for inspection.
 type role uint8
 
 const (
@@ -14,6 +14,8 @@ const (
 	denies  = role(DenyList)
 	exempts = role(ExemptList)
 	proxies = role(len(Lists))
+	// inspects has the daemon read the requests to a name. It opens nothing.
+	inspects = proxies + 1
 )
 
 // entry is a rule as it applies to a name, or to an address.
@@ -23,7 +25,9 @@ type entry struct {
 	byName bool
 }
 
-func (e entry) opensExactly() bool { return e.role != denies && !e.rule.Pattern.IsWildcard() }
+func (e entry) opensExactly() bool {
+	return e.role != denies && e.role != inspects && !e.rule.Pattern.IsWildcard()
+}
 
 // index finds the rules for a host in time that does not grow with their number.
 type index struct {
@@ -94,6 +98,17 @@ func (x *index) forAddress(addr netip.Addr) []entry {
 	for _, bits := range x.lengths {
 		if prefix, err := addr.Prefix(bits); err == nil {
 			found = append(found, x.addresses[prefix]...)
+		}
+	}
+	return found
+}
+
+// forSocket returns the entries for a socket's folded path, and for each folder that holds it.
+func (x *index) forSocket(path string) []entry {
+	found := slices.Clip(x.sockets[path])
+	for end := len(path) - 2; end >= 0 && path[0] == '/'; end-- {
+		if path[end] == '/' {
+			found = append(found, x.sockets[path[:end+1]]...)
 		}
 	}
 	return found

@@ -18,9 +18,16 @@ type Layer struct {
 	Listen  []Setting[PortRange]
 	Rules   [len(Lists)][]Rule // indexed by List
 
-	// Managed marks the administrator's layer, which wins on Mode, Strict and Proxy.
+	Inspect *Setting[bool]
+	Repos   []Setting[Repo] // from ParseRepo
+	Opaque  []Rule          // from ParseOpaque
+	Quiet   []Rule          // from ParseRule
+	Secrets []Secret        // from NewSecret or ParseSecret
+
+	// Managed marks the administrator's layer, which wins on Mode, Strict, Proxy and Inspect.
 	Managed bool
-	// ManagedOnly, in a managed layer, lets other layers add nothing but deny rules.
+	// ManagedOnly, in a managed layer, lets other layers add nothing but deny rules, secrets
+	// and inspect = true, none of which opens anything.
 	ManagedOnly *Setting[bool]
 }
 
@@ -57,10 +64,25 @@ func (l *Layer) widenings() []Source {
 	for _, ports := range l.Listen {
 		sources = append(sources, ports.Source)
 	}
-	for _, list := range []List{AllowList, ExemptList} {
-		for _, rule := range l.Rules[list] {
+	if l.Inspect != nil && !l.Inspect.Value {
+		sources = append(sources, l.Inspect.Source)
+	}
+	for _, repo := range l.Repos {
+		sources = append(sources, repo.Source)
+	}
+	for _, rules := range [][]Rule{l.Rules[AllowList], l.Rules[ExemptList], l.Opaque, l.Quiet} {
+		for _, rule := range rules {
 			sources = append(sources, rule.Source)
 		}
 	}
 	return sources
+}
+
+// narrowings returns the part of the layer that a managed-only policy keeps.
+func (l *Layer) narrowings() Layer {
+	kept := Layer{Rules: [len(Lists)][]Rule{DenyList: l.Rules[DenyList]}, Secrets: l.Secrets}
+	if l.Inspect != nil && l.Inspect.Value {
+		kept.Inspect = l.Inspect
+	}
+	return kept
 }

@@ -8,7 +8,12 @@ func (e entry) spans() []Span { return e.appendSpans(nil) }
 
 func (e entry) appendSpans(spans []Span) []Span {
 	until := e.rule.deadline()
+	if e.rule.IsRequest() || e.role == inspects {
+		spans = e.appendInspection(spans)
+	}
 	switch {
+	case e.role == inspects || e.role == denies && e.rule.IsRequest():
+		return spans
 	case e.role == proxies:
 		return append(spans, Span{TCP, e.rule.Ports, Access{Proxy: true}})
 	case e.role == denies:
@@ -27,7 +32,7 @@ func (e entry) appendSpans(spans []Span) []Span {
 // access returns what one entry says about the target's port. It allocates nothing, as the relay
 // decides on every request.
 func (e entry) access(t Target) Access {
-	var room [8]Span
+	var room [12]Span
 	return Spans(e.appendSpans(room[:0])).At(t.Proto.Transport(), t.Port)
 }
 

@@ -20,8 +20,8 @@ const (
 
 var schemeWords = map[Proto]string{TLS: "https", HTTP: "http", TCP: "tcp", UDP: "udp"}
 
-// ErrPath is the error of a rule that is a URL with a path.
-var ErrPath = errors.New("paths are not enforced, so a URL cannot have one; give the host alone")
+// ErrPath is the error of a rule whose method or path cannot be enforced as it is written.
+var ErrPath = errors.New("methods and paths need https:// or http:// and a host name, and take no query, as in GET https://example.com/docs")
 
 // ParseRule reads one rule, ignoring the space around it. Its error quotes the text.
 func ParseRule(text string) (Rule, error) {
@@ -39,9 +39,20 @@ func ParseRule(text string) (Rule, error) {
 func parseRule(text string) (rule Rule, err error) {
 	if socket, found := cutSocketScheme(text); found {
 		rule.Kind = SocketRule
-		rule.Path, err = parseSocketPath(socket)
+		if rule.Path, err = parseSocketPath(socket); strings.HasPrefix(socket, "/") && strings.HasSuffix(socket, "/") {
+			rule.Path = strings.TrimSuffix(rule.Path, "/") + "/"
+		}
 		return rule, err
 	}
+	methods, text := cutMethods(text)
+	text, urlPath := cutURLPath(text)
+	if rule, err = parseHostRule(text); err != nil || methods == "" && urlPath == "" {
+		return rule, err
+	}
+	return rule, rule.narrow(methods, urlPath)
+}
+
+func parseHostRule(text string) (rule Rule, err error) {
 	if strings.ContainsFunc(text, unicode.IsSpace) || strings.Contains(text, ",") {
 		return rule, errors.New("a rule holds no space or comma: write each host as a rule of its own")
 	}
@@ -175,8 +186,8 @@ func foldSocketPath(text string) string {
 		return text
 	}
 	text = path.Clean(text)
-	if rest, found := strings.CutPrefix(text, "/var/run/"); found {
-		return "/run/" + rest
+	if rest, found := strings.CutPrefix(text+"/", "/var/run/"); found {
+		return path.Clean("/run/" + rest)
 	}
 	return text
 }
@@ -194,7 +205,7 @@ func ParseProxy(text string) (Rule, error) {
 	switch {
 	case rule.Scheme != Other && rule.Scheme != HTTP:
 		return rule, fmt.Errorf("%q: requests to a proxy can be checked only over plain HTTP; write host:port", text)
-	case !oneHost || !rule.HasPorts() || rule.Ports.First != rule.Ports.Last:
+	case !oneHost || rule.IsRequest() || !rule.HasPorts() || rule.Ports.First != rule.Ports.Last:
 		return rule, fmt.Errorf("%q: the proxy is one host and one port, such as proxy.corp.example:3128", text)
 	}
 	rule.Scheme = Other

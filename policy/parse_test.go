@@ -40,7 +40,7 @@ func TestRulesFoldToOneSpelling(t *testing.T) {
 func TestBadRulesSayWhy(t *testing.T) {
 	for text, cause := range map[string]string{
 		"": "missing", "a..test": "empty label", "a.test b.test": "no space", "a.test,b.test": "no space", "a$.test": "cannot hold",
-		"https://a.test/path": "paths", "a.test/path": "paths", "a.test/24": "paths", "https://a.test?x": "paths", "https://192.0.2.1/x": "paths",
+		"https://a.test/path?x": "paths", "a.test/path": "paths", "a.test/24": "paths", "https://a.test?x": "paths", "https://192.0.2.1/x": "paths",
 		"a.test:0": "port", "a.test:65536": "port", "a.test:": "port", "a.test:9-1": "backwards", "ftp://a.test": "unknown scheme",
 		"192.0.2.256": "IPv4", "1.2.3.4.5": "IPv4", "08.0.0.1": "IPv4", "192.0.2.*": "range", "192.0.2.7/24": "192.0.2.0/24",
 		"192.0.2.0/33": "length", "2001:db8::1::2": "IPv6", "a.**.test": "can only start", "unix:docker.sock": "absolute",

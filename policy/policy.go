@@ -13,7 +13,7 @@ import (
 
 // Policy is a set of layers, merged and indexed.
 type Policy struct {
-	// Layer is the merged result. Mode and Strict are never nil, and Rules leaves out the
+	// Layer is the merged result. Mode, Strict and Inspect are never nil, and Rules leaves out the
 	// presets' hosts.
 	Layer
 	// Ignored holds the sources of the settings that a managed-only layer shut out.
@@ -22,6 +22,7 @@ type Policy struct {
 	overruled []string
 	paused    bool
 	index     *index
+	inspection
 }
 
 // DefaultSource is the source of a setting that no layer gave.
@@ -31,8 +32,9 @@ var DefaultSource = Source{File: "default"}
 // one wins over all. Temporary rules count until the caller builds a Policy without them.
 func New(layers ...Layer) (*Policy, error) {
 	p := &Policy{Layer: Layer{
-		Mode:   &Setting[Mode]{ModeLock, DefaultSource},
-		Strict: &Setting[bool]{true, DefaultSource},
+		Mode:    &Setting[Mode]{ModeLock, DefaultSource},
+		Strict:  &Setting[bool]{true, DefaultSource},
+		Inspect: &Setting[bool]{false, DefaultSource},
 	}}
 	for _, layer := range layers {
 		if layer.Managed && layer.ManagedOnly != nil && layer.ManagedOnly.Value {
@@ -46,21 +48,26 @@ func New(layers ...Layer) (*Policy, error) {
 			}
 		}
 	}
-	return p, p.buildIndex()
+	return p, errors.Join(p.buildIndex(), p.buildInspection())
 }
 
 func (p *Policy) merge(layer Layer) {
 	if p.ManagedOnly != nil && !layer.Managed {
 		p.Ignored = append(p.Ignored, layer.widenings()...)
-		layer = Layer{Rules: [len(Lists)][]Rule{DenyList: layer.Rules[DenyList]}}
+		layer = layer.narrowings()
 	}
 	p.Mode = override(p, "mode", p.Mode, layer.Mode, layer.Managed)
 	p.Strict = override(p, "strict", p.Strict, layer.Strict, layer.Managed)
+	p.Inspect = override(p, "inspect", p.Inspect, layer.Inspect, layer.Managed)
 	if layer.Proxy != nil {
 		p.Proxy = layer.Proxy
 	}
 	p.Presets = join(p.Presets, layer.Presets)
 	p.Listen = join(p.Listen, layer.Listen)
+	p.Repos = join(p.Repos, layer.Repos)
+	p.Opaque = join(p.Opaque, layer.Opaque)
+	p.Quiet = join(p.Quiet, layer.Quiet)
+	p.Secrets = join(p.Secrets, layer.Secrets)
 	for _, list := range Lists {
 		p.Rules[list] = join(p.Rules[list], layer.Rules[list])
 	}

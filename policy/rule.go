@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -64,7 +65,11 @@ type Rule struct {
 
 	Pattern Pattern      // of a NameRule
 	Prefix  netip.Prefix // of an AddressRule
-	Path    string       // of a SocketRule; an abstract name starts with "@"
+	Path    string       // of a SocketRule; an abstract name starts with "@", and a folder ends with "/"
+
+	// Methods and URLPath narrow a NameRule to some requests. Empty means all.
+	Methods Methods
+	URLPath string // folded, with no "/" at the end
 
 	Source Source
 	// Until is when a temporary rule lapses, as time since boot; zero for a lasting rule.
@@ -92,9 +97,23 @@ func (r Rule) String() string {
 		text += ":" + r.Ports.String()
 	}
 	if r.Scheme != Other {
-		text = schemeWords[r.Scheme] + "://" + text
+		text = schemeWords[r.Scheme] + "://" + text + r.URLPath
+	}
+	if r.Methods != "" {
+		text = string(r.Methods) + " " + text
+	}
+	if r.Methods != "" && r.URLPath == "" {
+		text += "/"
 	}
 	return text
+}
+
+// IsRequest reports whether the rule has a method or a path.
+func (r Rule) IsRequest() bool { return r.Methods != "" || r.URLPath != "" }
+
+// IsFolder reports whether the rule is for every Unix socket in and below a folder.
+func (r Rule) IsFolder() bool {
+	return strings.HasPrefix(r.Path, "/") && strings.HasSuffix(r.Path, "/")
 }
 
 // Same reports whether two rules say the same, wherever they stand and however long they last.

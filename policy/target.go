@@ -26,7 +26,16 @@ type Target struct {
 	Port uint16
 	// Own says that the agent's own socket on this machine is at that address and port.
 	Own bool
+
+	// Method and Path make the target one request. Path is as it was sent, without the query.
+	// With a Path alone, the method is GET.
+	Method, Path string
+	HasBody      bool
+	Upgrade      bool // the request asks to switch protocols, as for a WebSocket
 }
+
+// IsRequest reports whether the target is one request, and not a whole connection.
+func (t Target) IsRequest() bool { return t.Method != "" || t.Path != "" }
 
 var urlDefaults = map[string]Target{
 	"https": {Proto: TLS, Port: HTTPSPort}, "wss": {Proto: TLS, Port: HTTPSPort},
@@ -38,7 +47,7 @@ var urlDefaults = map[string]Target{
 }
 
 // ParseTarget reads a host, "host:port", a URL, an address in any spelling, or "unix:path".
-// The port defaults to 443.
+// The port defaults to 443. A method may stand before a URL, as in "POST https://host/path".
 func ParseTarget(text string) (Target, error) {
 	target, err := parseTarget(strings.TrimSpace(text))
 	if err != nil {
@@ -53,6 +62,14 @@ func parseTarget(text string) (target Target, err error) {
 		target.Host, err = parseSocketPath(socket)
 		return target, err
 	}
+	method, text := cutMethods(text)
+	if target, err = parseHostTarget(text); err != nil {
+		return target, err
+	}
+	return target, target.setRequest(method, text)
+}
+
+func parseHostTarget(text string) (target Target, err error) {
 	target = urlDefaults["tcp"]
 	scheme, rest, isURL := strings.Cut(text, "://")
 	if isURL && !strings.ContainsAny(scheme, "/?#") {
@@ -97,6 +114,9 @@ func (t Target) String() string {
 	host := t.Host
 	if host == "" {
 		host = t.Addr.String()
+	}
+	if t.Method != "" {
+		return t.Method + " " + t.origin().String() + t.Path
 	}
 	switch t.Proto {
 	case Unix:

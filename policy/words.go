@@ -20,7 +20,7 @@ const (
 // Reason says why a verdict was reached.
 type Reason uint8
 
-// The reasons.
+// The reasons. Pinned maps hold their numbers, so a new one goes last.
 const (
 	ReasonUnlisted Reason = iota
 	ReasonFloor
@@ -36,6 +36,11 @@ const (
 	ReasonInbound
 	ReasonUnixSocket
 	ReasonPaused
+	ReasonMethod
+	ReasonPath
+	ReasonCredential
+	ReasonFetch
+	ReasonCertificate
 )
 
 // Proto is what a target or an event speaks.
@@ -80,6 +85,7 @@ var (
 	ReasonWords  = []string{
 		"unlisted", "floor", "deny", "own", "exempt", "not-strict", "private",
 		"allow", "port", "name", "protocol", "inbound", "unix-socket", "paused",
+		"method", "path", "credential", "fetch", "certificate",
 	}
 	ProtoWords = []string{"other", "tcp", "udp", "icmp", "dns", "tls", "http", "unix"}
 	ModeWords  = []string{"lock", "watch", "audit", "off"}
