@@ -1,6 +1,8 @@
 # shellcheck shell=bash
 # Boots a Debian kernel under QEMU with no network device. Sourced after cache.sh.
 # In the guest, ttyS0 is standard output and ttyS1 takes the exit status.
+# BED_APPEND adds to the kernel's command line. With egressd.machine-hooks there, labs and beds in
+# the guest go without /etc/egressd/cgroup-only.
 
 # add_module KERNEL INITRD NAME adds a module after those that it needs. Built-in modules have no file.
 add_module() {
@@ -21,7 +23,7 @@ boot() {
 	shift 3
 	need qemu-system-x86_64:qemu-system-x86 busybox:busybox-static cpio:cpio xz:xz-utils
 	linux=$(kernel "$series")
-	mkdir -p "$initrd"/{bin,dev,modules,proc,run,sys,tmp}
+	mkdir -p "$initrd"/{bin,dev,etc,modules,proc,run,sys,tmp}
 	cp "$(command -v busybox)" "$initrd/bin/"
 	for module in $modules; do
 		add_module "$linux" "$initrd" "$module"
@@ -41,7 +43,7 @@ boot() {
 	timeout --foreground "${BED_TIMEOUT:-600}" qemu-system-x86_64 -accel "${BED_ACCEL:-tcg}" -cpu max -m 2G \
 		-nodefaults -display none -nic none -serial stdio -serial "file:$initrd.status" \
 		-kernel "$linux/vmlinuz" -initrd "$initrd.cpio" \
-		-append 'console=ttyS0 quiet loglevel=1 panic=-1 mitigations=off cryptomgr.notests systemd.show_status=0' \
+		-append "console=ttyS0 quiet loglevel=1 panic=-1 mitigations=off cryptomgr.notests systemd.show_status=0 ${BED_APPEND:-}" \
 		"$@" </dev/null | sed --unbuffered 's/\r$//; /] reboot: /d' ||
 		die "QEMU failed, or ran past BED_TIMEOUT (${BED_TIMEOUT:-600} s)"
 	status=$(tr -dc 0-9 <"$initrd.status")

@@ -150,11 +150,8 @@ func (l *Lab) mountFolders() {
 	if exists("/dev/shm") {
 		l.mount("tmpfs", "/dev/shm", "")
 	}
-	for _, folder := range []string{Dir + "/.etc/upper", Dir + "/.etc/work"} {
-		l.must(os.MkdirAll(folder, 0o755))
-	}
-	l.mount("overlay", "/etc", fmt.Sprintf("lowerdir=/etc,upperdir=%[1]s/.etc/upper,workdir=%[1]s/.etc/work", Dir))
-	l.must(os.RemoveAll("/etc/egressd"))
+	l.must(renewEtc())
+	l.t.Cleanup(func() { l.must(renewEtc()) })
 }
 
 func (l *Lab) mount(kind, target, options string) {

@@ -29,6 +29,21 @@ func TestTheMachineIsOutOfSight(t *testing.T) {
 	}
 }
 
+func TestEveryLabKeepsEgressdToItsCgroup(t *testing.T) {
+	require := func(when string) {
+		if _, err := os.Stat(lab.CgroupOnlyFile); err != nil {
+			t.Errorf("%s: %v", when, err)
+		}
+	}
+	require("before a lab")
+	t.Run("", func(t *testing.T) {
+		l := lab.New(t)
+		require("in a lab")
+		l.Outside.Run("rm", lab.CgroupOnlyFile).OK()
+	})
+	require("after a lab that removed it")
+}
+
 func TestEachLabStartsAfresh(t *testing.T) {
 	for range 2 {
 		t.Run("", func(t *testing.T) {

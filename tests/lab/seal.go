@@ -29,8 +29,9 @@ const (
 var sealed bool
 
 // Isolate is a TestMain that runs the tests in namespaces of their own, with only
-// a loopback device, an empty cgroup v2 tree at [CgroupRoot], an empty /run and no
-// bpffs. It needs no other program, so it works in a bare virtual machine.
+// a loopback device, an empty cgroup v2 tree at [CgroupRoot], an empty /run, no bpffs
+// and a throwaway /etc that has [CgroupOnlyFile]. It needs no other program, so it
+// works in a bare virtual machine.
 func Isolate(m interface{ Run() int }) {
 	enter(nil)
 	os.Exit(m.Run())
@@ -159,6 +160,7 @@ func furnish() error {
 		mount("sysfs", "/sys", ""),
 		mount("cgroup2", CgroupRoot, ""),
 		mount("tmpfs", "/run", "mode=755"),
+		mountEtc(),
 		unix.Sethostname([]byte(hostname)),
 		raiseLoopback(),
 	)
