@@ -40,14 +40,19 @@ type hider struct {
 	codexDir string
 }
 
-func newHider(paths []string, who account) (*hider, error) {
+func newHider(p plan) (*hider, error) {
 	w, err := newWatcher()
 	if err != nil {
 		return nil, err
 	}
 	h := &hider{watcher: w, paths: map[string]bool{}, targets: map[string]bool{}, mirrored: map[string]bool{}, devices: map[uint64]bool{}}
-	h.resolve(paths)
-	h.planMirrors(who)
+	h.resolve(p.Hidden)
+	h.planMirrors(p.Account)
+	for path := range p.Files {
+		if err := h.makeRoomFor(path, p.Account); err != nil {
+			return nil, err
+		}
+	}
 	for _, dir := range slices.Sorted(maps.Keys(h.mirrored)) {
 		if h.mirrored[filepath.Dir(dir)] {
 			continue

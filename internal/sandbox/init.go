@@ -7,6 +7,7 @@ import (
 	"os/signal"
 	"runtime"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -37,9 +38,12 @@ func serve(p plan, supervisor link) (status int, err error) {
 	if err := isolateMounts(); err != nil {
 		return statusFailed, err
 	}
-	hider, err := newHider(p.Hidden, p.Account)
+	hider, err := newHider(p)
 	if err != nil {
 		return statusFailed, fmt.Errorf("hiding sockets: %w", err)
+	}
+	if err := hider.furnish(p); err != nil {
+		return statusFailed, err
 	}
 	tty := openTerminal()
 	pid, status, err := startCommand(p, tty)
@@ -48,6 +52,7 @@ func serve(p plan, supervisor link) (status int, err error) {
 	}
 
 	orders, changes, stale := receive[order](supervisor), reap(pid), hider.watcher.changes()
+	var graceOver <-chan time.Time
 	for err == nil {
 		select {
 		case o, alive := <-orders:
@@ -58,10 +63,19 @@ func serve(p plan, supervisor link) (status int, err error) {
 			if o.Hide != nil {
 				err = hider.update(o.Hide...)
 			}
-		case change := <-changes:
-			if err := supervisor.Encode(report{Wait: change}); err != nil || !change.Stopped() {
+		case change, anyChild := <-changes:
+			if !anyChild {
+				return 0, nil
+			}
+			r := report{Wait: change}
+			if !change.Stopped() {
+				r.Left, graceOver = terminateLeftovers(), time.After(grace)
+			}
+			if err := supervisor.Encode(r); err != nil {
 				return 0, err
 			}
+		case <-graceOver:
+			return 0, nil
 		case err = <-stale:
 			if err == nil {
 				err = hider.update()
@@ -86,7 +100,8 @@ func (o order) deliver(pid int, tty terminal) {
 	}
 }
 
-// reap collects every orphan, and tells when the command stops or ends.
+// reap collects every orphan, and tells when the command stops or ends. It closes
+// the channel when no process is left.
 func reap(command int) <-chan syscall.WaitStatus {
 	changes := make(chan syscall.WaitStatus)
 	go func() {
@@ -94,6 +109,7 @@ func reap(command int) <-chan syscall.WaitStatus {
 			var status syscall.WaitStatus
 			pid, err := syscall.Wait4(-1, &status, syscall.WUNTRACED, nil)
 			if errors.Is(err, unix.ECHILD) {
+				close(changes)
 				return
 			}
 			if pid == command {

@@ -38,6 +38,8 @@ type job struct {
 	// eager lends the terminal whenever the job has it. Otherwise, as in a
 	// pipeline that ends in a pager, it goes to whichever side asks for it.
 	eager bool
+	// heldToEnd is set if the terminal was taken back after the command had ended.
+	heldToEnd bool
 }
 
 func newJob(group cgroup.Group, init link) *job {
@@ -114,7 +116,7 @@ var interrupted atomic.Bool
 
 // ended returns the exit status for a command that has ended.
 func (j *job) ended(wait syscall.WaitStatus) int {
-	held := j.reclaim()
+	held := j.reclaim() || j.heldToEnd
 	if !wait.Signaled() {
 		return wait.ExitStatus()
 	}

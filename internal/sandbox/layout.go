@@ -57,11 +57,13 @@ func existingParent(path string) string {
 // suitsMirror reports whether dir is small, and closed to the user's writes. An
 // ACL that lets them write shows in the group's bits.
 func suitsMirror(dir string, who account) bool {
+	return who.UID != 0 && isClosedTo(who, dir) && isSmallDir(dir)
+}
+
+// isClosedTo reports whether dir can be mirrored with no loss of the user's work.
+func isClosedTo(who account, dir string) bool {
 	var st unix.Stat_t
-	if dir == "/" || unix.Stat(dir, &st) != nil || who.UID == 0 || st.Uid == who.UID || st.Mode&0o022 != 0 {
-		return false
-	}
-	return isSmallDir(dir)
+	return dir != "/" && unix.Stat(dir, &st) == nil && (st.Uid == 0 || st.Uid != who.UID) && st.Mode&0o022 == 0
 }
 
 func isSmallDir(dir string) bool {

@@ -13,6 +13,8 @@ type plan struct {
 	Dir        string
 	Account    account
 	Hidden     []string
+	Files      map[string][]byte
+	Emptied    []string
 	Ignored    []syscall.Signal
 	Foreground bool // the command starts with the terminal
 }
@@ -29,7 +31,8 @@ type order struct {
 type report struct {
 	Wait    syscall.WaitStatus
 	Failure string
-	Status  int // with Failure
+	Status  int       // with Failure
+	Left    leftovers // once the command has ended
 }
 
 // linkFD is where the init finds its end of the link.

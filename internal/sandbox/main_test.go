@@ -63,6 +63,14 @@ func superviseMain() int {
 	flags.StringVar(&spec.User, "user", "", "")
 	flags.Func("hide", "", func(path string) error { spec.Hidden = append(spec.Hidden, path); return nil })
 	flags.Func("later", "", func(path string) error { spec.Rescan = func() []string { return []string{path} }; return nil })
+	flags.Func("unset", "", func(name string) error {
+		spec.EditEnv = func(env []string) []string { return unsetVariable(env, name) }
+		return nil
+	})
+	spec.Files = map[string][]byte{}
+	flags.Func("file", "", func(path string) error { spec.Files[path] = []byte("ours "); return nil })
+	flags.Func("empty", "", func(path string) error { spec.Emptied = append(spec.Emptied, path); return nil })
+	spec.Notify = func(sentence string) { fmt.Fprintln(os.Stderr, sentence) }
 	check(flags.Parse(os.Args[1:]))
 	spec.Args, spec.Group, spec.Shared = flags.Args(), must(cgroup.Ensure("agent.slice")), true
 	status, err := Run(spec)

@@ -46,7 +46,12 @@ func disarm(m *mountinfo.Info) error {
 	case m.Mountpoint == "/proc" || found.kind != unix.S_IFDIR:
 		return nil
 	}
-	return unix.Mount("egressd", m.Mountpoint, "tmpfs", inertMount|unix.MS_RDONLY, "mode=755")
+	return blank(m.Mountpoint)
+}
+
+// blank mounts an empty, read-only folder on dir.
+func blank(dir string) error {
+	return unix.Mount("egressd", dir, "tmpfs", inertMount|unix.MS_RDONLY, "mode=755")
 }
 
 // identity tells one file from another.

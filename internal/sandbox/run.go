@@ -5,8 +5,8 @@
 // outside, and stands for the command towards the shell. The init is egressd
 // executed again, as PID 1 of new PID and mount namespaces inside the cgroup:
 // it keeps sockets out of sight, and reaps. The command is its child, with no
-// privileges. When the init ends the kernel kills all that is left, and the init
-// ends when the command or the supervisor does.
+// privileges. When the init ends the kernel kills all that is left. The init
+// ends with the supervisor, or soon after the command.
 package sandbox
 
 import (
@@ -48,6 +48,16 @@ type Spec struct {
 	Hidden []string
 	// Rescan, if set, is called every few seconds for more paths to hide.
 	Rescan func() []string
+	// EditEnv, if set, turns the caller's environment into the command's. No process
+	// that the command can see in /proc has a value that it took out.
+	EditEnv func(env []string) []string
+	// Files are shown read-only inside, by absolute path. A path that is missing
+	// must not lie in a folder to which the user can write.
+	Files map[string][]byte
+	// Emptied holds folders that look empty inside, if they exist.
+	Emptied []string
+	// Notify, if set, gets each sentence that the user should read.
+	Notify func(string)
 }
 
 // ignoredAtStart holds the signals that egressd's caller had it ignore, as nohup does.
@@ -82,7 +92,7 @@ func Run(spec Spec) (status int, err error) {
 		}
 		defer func() { err = errors.Join(err, group.Destroy()) }()
 	}
-	return supervise(p, group, spec.Rescan)
+	return supervise(p, group, spec)
 }
 
 // Nested replaces this process, which is under the guard already, with the
@@ -124,6 +134,12 @@ func newPlan(spec Spec) (plan, error) {
 	if err != nil {
 		return plan{}, err
 	}
+	if spec.EditEnv != nil {
+		env = spec.EditEnv(env)
+	}
 	sudo.giveTerminal(who)
-	return plan{Args: spec.Args, Env: env, Dir: dir, Account: who, Hidden: spec.Hidden, Ignored: ignoredAtStart}, nil
+	return plan{
+		Args: spec.Args, Env: env, Dir: dir, Account: who, Ignored: ignoredAtStart,
+		Hidden: spec.Hidden, Files: spec.Files, Emptied: spec.Emptied,
+	}, nil
 }

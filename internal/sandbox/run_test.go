@@ -114,6 +114,63 @@ func TestLeftoversAreReapedAndKilled(t *testing.T) {
 	}
 }
 
+func TestLeftoversAreNamedAndAskedToEnd(t *testing.T) {
+	freshTmp(t)
+	got, status := finish(supervised("sh", "-c", `mkfifo /tmp/up
+		(trap 'echo tidy >/tmp/state; exit' TERM; echo >/tmp/up; while :; do :; done) &
+		read line </tmp/up; exit 3`))
+	if status != 3 || !strings.Contains(got, "left sh running") {
+		t.Errorf("status %d and %q", status, got)
+	}
+	if state, _ := os.ReadFile("/tmp/state"); string(state) != "tidy\n" {
+		t.Errorf("the server left %q", state)
+	}
+}
+
+func TestASignalCutsTheGraceShort(t *testing.T) {
+	freshTmp(t)
+	s := converse(t, supervised("sh", "-c", "trap '' TERM; sleep 600 & exit 3"))
+	s.line()
+	check(s.cmd.Process.Signal(unix.SIGTERM))
+	if _ = s.cmd.Wait(); s.cmd.ProcessState.ExitCode() != 3 {
+		t.Errorf("it ended with %v", s.cmd.ProcessState)
+	}
+}
+
+func TestEnvironmentChangesLeaveNoTrace(t *testing.T) {
+	freshTmp(t)
+	cmd := supervised("-user", "0", "-unset", "KEY", "sh")
+	cmd.Env = append(os.Environ(), "OTHER=kept", "KEY=made-up-secret")
+	s := converse(t, cmd)
+	s.expect("echo $OTHER ${KEY-unset}", "kept unset")
+	s.expect("cat /proc/*/environ 2>/dev/null | grep -ac made-up-secre[t]", "0")
+}
+
+func TestFilesAreShownOnlyInside(t *testing.T) {
+	freshTmp(t)
+	check(os.WriteFile("/tmp/roots", []byte("theirs"), 0o666))
+	check(os.Symlink("roots", "/tmp/link"))
+	missing := []string{"/run/new/trust/roots", "/run/bin/roots", "/etc/no-such/policies/ours.json"}
+	s := startShell(t, "-file", "/tmp/link", "-file", missing[0], "-file", missing[1], "-file", missing[2])
+	s.expect("cat /tmp/link "+strings.Join(missing, " "), "ours ours ours ours")
+	s.expect("touch /tmp/link 2>/dev/null || ls /etc/passwd", "/etc/passwd")
+	for _, path := range append(missing, "/run/new", "/etc/no-such") {
+		if _, err := os.Stat(path); err == nil {
+			t.Errorf("%s shows outside", path)
+		}
+	}
+	if got, status := finish(supervised("-file", "/tmp/absent", "true")); status != statusFailed {
+		t.Errorf("a missing file in the user's folder gave %d and %q", status, got)
+	}
+}
+
+func TestEmptiedFolders(t *testing.T) {
+	freshTmp(t)
+	check(os.WriteFile(folder(t, "/tmp/history", 0o755)+"/events", nil, 0o644))
+	startShell(t).expect("ls /tmp/history", "events")
+	startShell(t, "-empty", "/tmp/history", "-empty", "/tmp/absent").expect("ls /tmp/history", "")
+}
+
 func TestTheCommandDiesWithItsSupervisor(t *testing.T) {
 	freshTmp(t)
 	s := converse(t, supervised("sh", "-c", "trap '' HUP TERM; echo ready; sleep 120; echo survived"))

@@ -17,7 +17,7 @@ import (
 const rescanInterval = 2 * time.Second
 
 // supervise starts the init in group, and stands for the command until it ends.
-func supervise(p plan, group cgroup.Group, rescan func() []string) (status int, err error) {
+func supervise(p plan, group cgroup.Group, spec Spec) (status int, err error) {
 	signals := make(chan os.Signal, len(relayed))
 	for _, sig := range relayed {
 		if !slices.Contains(p.Ignored, sig.(syscall.Signal)) {
@@ -37,11 +37,14 @@ func supervise(p plan, group cgroup.Group, rescan func() []string) (status int, 
 	defer unix.Close(int(j.tty))
 	p.Foreground = j.shouldLend()
 	_ = j.init.Encode(p) // if the init has died, the wait tells how
-	if rescan != nil {
-		defer j.keepHiding(rescan)()
+	if spec.Rescan != nil {
+		defer j.keepHiding(spec.Rescan)()
 	}
 
 	last, reported := j.follow(signals)
+	if last.Left.Count > 0 {
+		defer j.awaitLeftovers(last.Left, init, signals, spec.Notify)()
+	}
 	// This returns once the kernel has killed the rest of the PID namespace.
 	state, err := init.Wait()
 	switch {
