@@ -1,0 +1,95 @@
+package inspect
+
+import (
+	"bufio"
+	"compress/gzip"
+	"compress/zlib"
+	"errors"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/klauspost/compress/zstd"
+)
+
+// A response from a secret's host must be readable, or an echo could hide in it. So requests offer
+// only the codings that Decode knows, and no compression inside the body's own messages.
+var (
+	readableCodings = []string{"identity", "gzip", "x-gzip", "deflate", "zstd"}
+	innerOffers     = []string{"sec-websocket-extensions", "grpc-accept-encoding", "connect-accept-encoding"}
+	innerCodings    = []string{"sec-websocket-extensions", "grpc-encoding", "connect-content-encoding"}
+)
+
+// maxZstdWindow is the largest that RFC 9659 allows in HTTP.
+const maxZstdWindow = 8 << 20
+
+// ErrUnreadableCoding says that a response cannot be searched for echoes.
+var ErrUnreadableCoding = errors.New("the response is compressed in a way that could hide a secret")
+
+func isOneOf(text string, words []string) bool {
+	return slices.ContainsFunc(words, func(word string) bool { return len(word) == len(text) && strings.EqualFold(word, text) })
+}
+
+// ReadableOffer narrows a request header so that the response will be readable. It returns false
+// for a header that must be left out.
+func ReadableOffer(header, value string) (narrowed string, keep bool) {
+	if !strings.EqualFold(header, "accept-encoding") {
+		return value, !isOneOf(header, innerOffers)
+	}
+	offers := slices.DeleteFunc(strings.Split(value, ","), func(offer string) bool {
+		coding, _, _ := strings.Cut(offer, ";")
+		return !isOneOf(strings.TrimSpace(coding), readableCodings)
+	})
+	if len(offers) == 0 {
+		return "identity", true
+	}
+	return strings.TrimSpace(strings.Join(offers, ",")), true
+}
+
+// Coding is the compression of a response's body. The zero value is none.
+type Coding string
+
+// Note takes in one header of the response. It fails if the body will not be readable.
+func (c *Coding) Note(header, value string) error {
+	switch {
+	case value == "" || strings.EqualFold(value, "identity"):
+	case isOneOf(header, innerCodings):
+		return ErrUnreadableCoding
+	case strings.EqualFold(header, "content-encoding"):
+		if *c != "" || !isOneOf(value, readableCodings) {
+			return ErrUnreadableCoding
+		}
+		*c = Coding(strings.ToLower(value))
+	}
+	return nil
+}
+
+// Decode copies body to w without its coding, as fast as it arrives.
+func (c Coding) Decode(w io.Writer, body io.Reader) error {
+	buffered := bufio.NewReader(body)
+	if _, err := buffered.Peek(1); errors.Is(err, io.EOF) {
+		return nil
+	}
+	decoded, err := c.reader(buffered)
+	if err != nil {
+		return err
+	}
+	defer decoded.Close()
+	_, err = io.Copy(w, struct{ io.Reader }{decoded}) // their own WriteTo may wait for more
+	return err
+}
+
+func (c Coding) reader(body io.Reader) (io.ReadCloser, error) {
+	switch c {
+	case "deflate":
+		return zlib.NewReader(body)
+	case "zstd":
+		decoder, err := zstd.NewReader(body, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true), zstd.WithDecoderMaxWindow(maxZstdWindow))
+		if err != nil {
+			return nil, err
+		}
+		return decoder.IOReadCloser(), nil
+	default:
+		return gzip.NewReader(body)
+	}
+}

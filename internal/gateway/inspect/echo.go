@@ -1,0 +1,162 @@
+package inspect
+
+import (
+	"bytes"
+	"encoding/base64"
+	"encoding/binary"
+	"encoding/hex"
+	"encoding/json"
+	"io"
+	"net/url"
+	"slices"
+	"strings"
+)
+
+// echo is one spelling of a real value, with a replacement of the same length. Lengths in the
+// enclosing message therefore stay true.
+type echo struct {
+	text, replacement []byte
+	shared            int // how many first bytes the two have in common
+}
+
+// gramSize is the length of the samples by which a search skips through data.
+const gramSize = 4
+
+// echoes finds the spellings in which a server may send a secret back.
+type echoes struct {
+	all               []echo
+	shortest, longest int
+	grams             *[1 << 16 / 8]byte // a bit for the hash of every gram of every echo
+}
+
+func newEchoes(secrets []Secret) echoes {
+	e := echoes{shortest: maxSecret, grams: new([1 << 16 / 8]byte)}
+	for _, secret := range secrets {
+		replacements := spellings(secret.Placeholder)
+		for i, text := range spellings(secret.value()) {
+			e.add([]byte(text), []byte(replacements[i]))
+		}
+	}
+	// A spelling goes before those that are a part of it.
+	slices.SortStableFunc(e.all, func(a, b echo) int { return len(b.text) - len(a.text) })
+	return e
+}
+
+// spellings returns the same number of spellings, in the same order, for every value.
+func spellings(value string) []string {
+	quoted, _ := json.Marshal(value)
+	inJSON := string(quoted[1 : len(quoted)-1])
+	all := []string{value, url.QueryEscape(value), inJSON, strings.ReplaceAll(inJSON, "/", `\/`), hex.EncodeToString([]byte(value))}
+	for _, encoding := range []*base64.Encoding{base64.StdEncoding, base64.URLEncoding} {
+		// In base64 the value may start at any of three offsets. The first spelling has it at the
+		// end, as Basic does. The second has only the digits that no neighbour affects.
+		for offset := range 3 {
+			encoded := encoding.EncodeToString(append(make([]byte, offset), value...))
+			first, last := (offset*8+5)/6, (offset+len(value))*8/6
+			all = append(all, encoded[first:], encoded[first:last])
+		}
+	}
+	return all
+}
+
+func (e *echoes) add(text, replacement []byte) {
+	if slices.ContainsFunc(e.all, func(known echo) bool { return bytes.Equal(known.text, text) }) {
+		return
+	}
+	// Escapes can make the real value's spelling the longer one.
+	replacement = append(replacement, bytes.Repeat([]byte("x"), len(text))...)[:len(text)]
+	shared := 0
+	for shared < len(text) && text[shared] == replacement[shared] {
+		shared++
+	}
+	e.all = append(e.all, echo{text, replacement, shared})
+	e.shortest, e.longest = min(e.shortest, len(text)), max(e.longest, len(text))
+	for i := 0; i+gramSize <= len(text); i++ {
+		hash := hashGram(text[i:])
+		e.grams[hash/8] |= 1 << (hash % 8)
+	}
+}
+
+func hashGram(data []byte) uint16 {
+	return uint16(binary.LittleEndian.Uint32(data) * 0x9e3779b1 >> 16)
+}
+
+// each calls found with every echo in data, as a part of data. An echo is long enough to hold one
+// of the grams that are sampled, so most data is never read.
+func (e *echoes) each(data []byte, found func(place []byte, of *echo)) {
+	for i := 0; i+gramSize <= len(data); i += e.shortest - gramSize + 1 {
+		if hash := hashGram(data[i:]); e.grams[hash/8]&(1<<(hash%8)) == 0 {
+			continue
+		}
+		for n := range e.all {
+			text := e.all[n].text
+			around := data[max(0, i+gramSize-len(text)):min(len(data), i+len(text))]
+			if at := bytes.Index(around, text); at >= 0 {
+				found(around[at:at+len(text)], &e.all[n])
+			}
+		}
+	}
+}
+
+// Scrub overwrites every echo in data with its placeholder.
+func (e *echoes) Scrub(data []byte) {
+	e.each(data, func(place []byte, of *echo) { copy(place, of.replacement) })
+}
+
+// unfinished measures the end of data that could be the start of an echo: its length, and how many
+// of its last bytes would have to change if it were one.
+func (e *echoes) unfinished(data []byte) (length, changing int) {
+	for _, echo := range e.all {
+		for tail := data[max(0, len(data)-len(echo.text)+1):]; ; tail = tail[1:] {
+			start := bytes.IndexByte(tail, echo.text[0])
+			if start < 0 {
+				break
+			}
+			if tail = tail[start:]; bytes.HasPrefix(echo.text, tail) {
+				length, changing = max(length, len(tail)), max(changing, len(tail)-echo.shared)
+				break
+			}
+		}
+	}
+	return length, changing
+}
+
+// Scrubber takes the echoes out of a stream, however its writes are cut. It holds bytes back only
+// while they continue a real value past the prefix that its placeholder has too.
+type Scrubber struct {
+	echoes *echoes
+	to     io.Writer
+	tail   []byte // the end of the stream so far, if that could start an echo
+	held   int    // how many of its last bytes have not been written
+}
+
+// Scrubber returns one that writes to w.
+func (e *echoes) Scrubber(w io.Writer) *Scrubber { return &Scrubber{echoes: e, to: w} }
+
+func (s *Scrubber) Write(p []byte) (int, error) {
+	data, written, needsCopy := p, len(s.tail)-s.held, len(s.tail) > 0
+	if !needsCopy {
+		s.echoes.each(p, func([]byte, *echo) { needsCopy = true })
+	}
+	if needsCopy {
+		data = slices.Concat(s.tail, p)
+		s.echoes.Scrub(data)
+	}
+	length, changing := s.echoes.unfinished(data)
+	s.tail, s.held = append(s.tail[:0], data[len(data)-length:]...), min(changing, len(data)-written)
+	return len(p), s.send(data[written : len(data)-s.held])
+}
+
+// Finish writes what is held back. Call it only where the message has ended in good order.
+func (s *Scrubber) Finish() error {
+	rest := s.tail[len(s.tail)-s.held:]
+	s.tail, s.held = s.tail[:0], 0
+	return s.send(rest)
+}
+
+func (s *Scrubber) send(data []byte) (err error) {
+	if len(data) > 0 {
+		_, err = s.to.Write(data)
+	}
+	return err
+}
