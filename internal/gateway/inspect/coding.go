@@ -8,6 +8,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/klauspost/compress/zstd"
 )
@@ -66,6 +67,9 @@ func (c *Coding) Note(header, value string) error {
 
 // Decode copies body to w without its coding, as fast as it arrives.
 func (c Coding) Decode(w io.Writer, body io.Reader) error {
+	if c == "" {
+		return copyPromptly(w, body)
+	}
 	buffered := bufio.NewReader(body)
 	if _, err := buffered.Peek(1); errors.Is(err, io.EOF) {
 		return nil
@@ -75,7 +79,16 @@ func (c Coding) Decode(w io.Writer, body io.Reader) error {
 		return err
 	}
 	defer decoded.Close()
-	_, err = io.Copy(w, struct{ io.Reader }{decoded}) // their own WriteTo may wait for more
+	return copyPromptly(w, decoded)
+}
+
+var copyBuffers = sync.Pool{New: func() any { return new([32 << 10]byte) }}
+
+// copyPromptly writes after each read. It hides ReadFrom and WriteTo, which may wait for more.
+func copyPromptly(w io.Writer, r io.Reader) error {
+	buffer := copyBuffers.Get().(*[32 << 10]byte)
+	defer copyBuffers.Put(buffer)
+	_, err := io.CopyBuffer(struct{ io.Writer }{w}, struct{ io.Reader }{r}, buffer[:])
 	return err
 }
 
