@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"strconv"
 
 	"github.com/spf13/cobra"
 
@@ -18,7 +19,7 @@ type policyFlags struct {
 	aim advice.Aim // how a remedy reaches this policy, once it has been read
 }
 
-var policyFlagNames = []string{"policy", "allow", "deny", "preset", "mode"}
+var policyFlagNames = []string{"policy", "allow", "deny", "preset", "mode", "inspect", "repo", "secret"}
 
 func (f *policyFlags) add(cmd *cobra.Command) {
 	flags := cmd.Flags()
@@ -27,6 +28,13 @@ func (f *policyFlags) add(cmd *cobra.Command) {
 	flags.StringArrayVar(&f.Deny, "deny", nil, "also deny this `rule` (repeatable)")
 	flags.StringSliceVar(&f.Presets, "preset", nil, "also allow the hosts of this `preset` (repeatable)")
 	flags.StringVar(&f.Mode, "mode", "", "the `mode`: lock, watch, audit or off")
+	flags.BoolFunc("inspect", "read the requests to every allowed HTTPS host, and narrow the presets", func(text string) error {
+		on, err := strconv.ParseBool(text)
+		f.Inspect = &on
+		return err
+	})
+	flags.StringArrayVar(&f.Repos, "repo", nil, "let the agent write to this `owner/name` on GitHub, under --inspect (repeatable)")
+	flags.StringArrayVar(&f.Secrets, "secret", nil, "give the agent a placeholder for a variable, good only at these hosts: `NAME=host,host` (repeatable)")
 	var presets []string
 	for _, preset := range policy.Presets() {
 		presets = append(presets, preset.Name)

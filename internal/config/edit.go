@@ -18,7 +18,8 @@ type Change struct {
 	Forget *policy.Rule // from every list, before Add
 	Preset string       // to add
 	Listen *policy.PortRange
-	// Comment stands beside what Add, Preset or Listen adds. With none of those, it is a line of
+	Repo   policy.Repo // to add
+	// Comment stands beside what Add, Preset, Listen or Repo adds. With none of those, it is a line of
 	// its own at the end of the file, unless the file has that line already.
 	Comment string
 	Mode    *policy.Mode
@@ -74,10 +75,6 @@ func newDraft(path string, data []byte) (*draft, error) {
 	return &draft{text: file.Text, parsed: file.Root}, nil
 }
 
-// checkWritable refuses a rule that would be read back as another one, or not at all.
 func checkWritable(rule policy.Rule, list policy.List) error {
-	if text := rule.String(); !utf8.ValidString(text) || fold(text) != text {
-		return fmt.Errorf("%q cannot be written in a policy file", text)
-	}
-	return rule.Validate(list)
+	return cmp.Or(checkSpelling(rule), rule.Validate(list))
 }

@@ -217,18 +217,18 @@ func TestLoadFromAPipe(t *testing.T) {
 func TestErrorsDoNotRepeatAFile(t *testing.T) {
 	m, dir := newMachine(t)
 	for _, text := range []string{
-		"root:$y$j9T$SECRET.abc/def:19000:0:99999:7:::\nbin:*:19000:0:99999:7:::\n",
-		"-----BEGIN PRIVATE KEY-----\nSECRET\nSECRET/+a\n",
-		"SECRET\n",
-		"machine a.test login me password SECRET\n",
-		"https://me:SECRET@a.test/repo\n",
-		"TOKEN=SECRET\n",
-		"[registry]\ntoken = \"SECRET\"\n",
-		`{"token": "SECRET"}`,
-		"token: SECRET\n",
+		"root:$y$j9T$HUNTER.abc/def:19000:0:99999:7:::\nbin:*:19000:0:99999:7:::\n",
+		"-----BEGIN PRIVATE KEY-----\nHUNTER\nHUNTER/+a\n",
+		"HUNTER\n",
+		"machine a.test login me password HUNTER\n",
+		"https://me:HUNTER@a.test/repo\n",
+		"TOKEN=HUNTER\n",
+		"[registry]\ntoken = \"HUNTER\"\n",
+		`{"token": "HUNTER"}`,
+		"token: HUNTER\n",
 	} {
 		_, err := m.load(Sources{Files: []string{write(t, filepath.Join(dir, "secret"), text)}})
-		if err == nil || strings.Contains(strings.ToUpper(err.Error()[len(dir)+len("/secret"):]), "SECRET") {
+		if err == nil || strings.Contains(strings.ToUpper(err.Error()[len(dir)+len("/secret"):]), "HUNTER") {
 			t.Errorf("%q: got %v", text, err)
 		}
 	}

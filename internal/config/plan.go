@@ -55,7 +55,10 @@ func (p *plan) take(c Change) bool {
 	if c.Listen != nil {
 		did = append(did, p.array("listen", foldWord).add(c.Listen.String(), element{quotePorts(*c.Listen), c.Comment}))
 	}
-	if c.Comment != "" && c.Add == nil && c.Preset == "" && c.Listen == nil {
+	if c.Repo != "" {
+		did = append(did, p.array("repos", foldWord).add(string(c.Repo), element{quoteRepo(c.Repo), c.Comment}))
+	}
+	if c.Comment != "" && did == nil {
 		did = append(did, p.comment(commentLine(c.Comment)))
 	}
 	return slices.Contains(did, true)

@@ -15,7 +15,9 @@ type Sources struct {
 	// Copies apply after Files, or after DefaultPath.
 	Copies               []Copy `json:"-"`
 	Allow, Deny, Presets []string
+	Repos, Secrets       []string
 	Mode                 string
+	Inspect              *bool
 	// RootOnly refuses a file that anyone but root can change or replace.
 	RootOnly bool
 	// Open stands in for os.OpenFile on Files, so that root can read them with another user's
@@ -47,7 +49,14 @@ func (s Sources) Flags() []string {
 	add("preset", s.Presets...)
 	add("allow", s.Allow...)
 	add("deny", s.Deny...)
+	add("repo", s.Repos...)
+	add("secret", s.Secrets...)
 	add("mode", s.Mode)
+	if s.Inspect != nil && *s.Inspect {
+		words = append(words, "--inspect")
+	} else if s.Inspect != nil {
+		words = append(words, "--inspect=false")
+	}
 	return words
 }
 
@@ -57,6 +66,11 @@ func readFlags(s Sources) *foreign.List {
 	flags.AddRules(policy.DenyList, flagEntries("--deny", s.Deny))
 	for _, entry := range flagEntries("--preset", s.Presets) {
 		flags.AddPreset(entry.Text, entry.Source)
+	}
+	flags.AddRepos(flagEntries("--repo", s.Repos))
+	flags.AddSecrets(flagEntries("--secret", s.Secrets))
+	if s.Inspect != nil {
+		flags.Layer.Inspect = &policy.Setting[bool]{Value: *s.Inspect, Source: policy.Source{File: "--inspect"}}
 	}
 	if s.Mode != "" {
 		flags.SetMode(s.Mode, policy.Source{File: "--mode"})

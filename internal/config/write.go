@@ -24,30 +24,31 @@ type Entry[T any] struct {
 // that there is always an allow list to add to. Whatever text it is given stays text: a comment
 // cannot end its line, and a rule cannot end its string.
 type Document struct {
-	Header  []string // comment lines at the top
-	Mode    *policy.Mode
-	Strict  *bool
-	Proxy   *policy.Rule
-	Presets []Entry[string]
-	Rules   [len(policy.Lists)][]Entry[policy.Rule] // indexed by policy.List
-	Listen  []Entry[policy.PortRange]
-	Footer  []string // comment lines at the end
+	Header        []string // comment lines at the top
+	Mode          *policy.Mode
+	Strict        *bool
+	Inspect       *bool
+	Proxy         *policy.Rule
+	Presets       []Entry[string]
+	Rules         [len(policy.Lists)][]Entry[policy.Rule] // indexed by policy.List
+	Listen        []Entry[policy.PortRange]
+	Repos         []Entry[policy.Repo]
+	Opaque, Quiet []Entry[policy.Rule]
+	Secrets       []policy.Secret
+	Footer        []string // comment lines at the end
 }
 
 // FromLayer returns a Document that says what layer says, less its temporary rules.
 func FromLayer(layer policy.Layer) Document {
-	d := Document{Proxy: layer.Proxy}
-	if layer.Mode != nil {
-		d.Mode = &layer.Mode.Value
+	d := Document{
+		Mode: valueOf(layer.Mode), Strict: valueOf(layer.Strict), Inspect: valueOf(layer.Inspect), Proxy: layer.Proxy,
+		Presets: entriesOf(layer.Presets), Listen: entriesOf(layer.Listen), Repos: entriesOf(layer.Repos), Secrets: layer.Secrets,
 	}
-	if layer.Strict != nil {
-		d.Strict = &layer.Strict.Value
+	for _, rule := range layer.Opaque {
+		d.Opaque = append(d.Opaque, Entry[policy.Rule]{Value: rule})
 	}
-	for _, preset := range layer.Presets {
-		d.Presets = append(d.Presets, Entry[string]{Value: preset.Value})
-	}
-	for _, ports := range layer.Listen {
-		d.Listen = append(d.Listen, Entry[policy.PortRange]{Value: ports.Value})
+	for _, rule := range layer.Quiet {
+		d.Quiet = append(d.Quiet, Entry[policy.Rule]{Value: rule})
 	}
 	for _, list := range policy.Lists {
 		for _, rule := range layer.Rules[list] {
@@ -57,6 +58,20 @@ func FromLayer(layer policy.Layer) Document {
 		}
 	}
 	return d
+}
+
+func valueOf[T any](setting *policy.Setting[T]) *T {
+	if setting == nil {
+		return nil
+	}
+	return &setting.Value
+}
+
+func entriesOf[T any](settings []policy.Setting[T]) (entries []Entry[T]) {
+	for _, setting := range settings {
+		entries = append(entries, Entry[T]{Value: setting.Value})
+	}
+	return entries
 }
 
 // Add appends a rule to a list.
@@ -70,7 +85,7 @@ func (d *Document) Write(w io.Writer) error {
 	if err := d.check(); err != nil {
 		return err
 	}
-	sections := []string{comments(d.Header), d.settings(), array("presets", d.Presets, Quote)}
+	sections := []string{comments(d.Header), d.settings(), array("presets", d.Presets, Quote), array("repos", d.Repos, quoteRepo)}
 	for _, list := range policy.Lists {
 		section := array(list.String(), d.Rules[list], quoteRule)
 		if section == "" && list == policy.AllowList {
@@ -78,7 +93,8 @@ func (d *Document) Write(w io.Writer) error {
 		}
 		sections = append(sections, section)
 	}
-	sections = append(sections, array("listen", d.Listen, quotePorts), comments(d.Footer))
+	sections = append(sections, array("opaque", d.Opaque, quoteRule), array("quiet", d.Quiet, quoteRule), array("listen", d.Listen, quotePorts))
+	sections = append(append(sections, d.secretTables()...), comments(d.Footer))
 
 	var file strings.Builder
 	for _, section := range sections {
@@ -92,15 +108,43 @@ func (d *Document) Write(w io.Writer) error {
 }
 
 func (d *Document) check() error {
-	for _, list := range policy.Lists {
-		for _, entry := range d.Rules[list] {
-			text := entry.Value.String()
-			if back, err := policy.ParseRule(text); err != nil || back.String() != text || !utf8.ValidString(text) {
-				return fmt.Errorf("the rule %q cannot be written in a policy file; leave it out", text)
+	for _, entries := range append(d.Rules[:], d.Opaque, d.Quiet) {
+		for _, entry := range entries {
+			if err := checkSpelling(entry.Value); err != nil {
+				return fmt.Errorf("%w; leave it out", err)
 			}
 		}
 	}
 	return nil
+}
+
+// checkSpelling refuses a rule that would be read back as another one, or not at all.
+func checkSpelling(rule policy.Rule) error {
+	if text := rule.String(); !utf8.ValidString(text) || fold(text) != text {
+		return fmt.Errorf("the rule %q cannot be written in a policy file", text)
+	}
+	return nil
+}
+
+// secretTables come last, since any key below a table's heading would belong to it.
+func (d *Document) secretTables() (tables []string) {
+	written := map[string]bool{}
+	for _, secret := range d.Secrets {
+		if written[secret.String()] {
+			continue
+		}
+		written[secret.String()] = true
+		hosts := make([]string, len(secret.Hosts))
+		for i, host := range secret.Hosts {
+			hosts[i] = quoteRule(host)
+		}
+		table := "[secrets." + secret.Name + "]\nhosts = [" + strings.Join(hosts, ", ") + "]\n"
+		if secret.File != "" {
+			table += "file = " + Quote(secret.File) + "\n"
+		}
+		tables = append(tables, table)
+	}
+	return tables
 }
 
 func (d *Document) settings() string {
@@ -110,6 +154,9 @@ func (d *Document) settings() string {
 	}
 	if d.Strict != nil {
 		text += "strict = " + strconv.FormatBool(*d.Strict) + "\n"
+	}
+	if d.Inspect != nil {
+		text += "inspect = " + strconv.FormatBool(*d.Inspect) + "\n"
 	}
 	if d.Proxy != nil {
 		text += "proxy = " + quoteRule(*d.Proxy) + "\n"
@@ -155,6 +202,8 @@ func array[T any](key string, entries []Entry[T], spell func(T) string) string {
 }
 
 func quoteRule(rule policy.Rule) string { return Quote(rule.String()) }
+
+func quoteRepo(repo policy.Repo) string { return Quote(string(repo)) }
 
 func quotePorts(ports policy.PortRange) string {
 	if ports.First == ports.Last {

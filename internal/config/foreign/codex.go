@@ -41,7 +41,7 @@ func (codex) listPlace() string {
 
 // recognises leaves to Native any file with one of its lists, in which these keys are errors.
 func (codex) recognises(f *File) bool {
-	return f.syntax == tomlSyntax && (f.folder() == ".codex" || !f.hasAny("allow", "deny", "exempt", "presets", "mode") &&
+	return f.syntax == tomlSyntax && (f.folder() == ".codex" || !f.hasAny("allow", "deny", "exempt", "presets", "mode", "inspect", "repos", "secrets") &&
 		(f.hasAny(codexLayout[""]...) || f.hasAny("model", "approval_policy", "mcp_servers", "profiles", "projects", "allowed_sandbox_modes")))
 }
 

@@ -14,7 +14,13 @@ var Native Format = native{}
 
 type native struct{}
 
-var nativeKeys = []string{"mode", "presets", "allow", "deny", "strict", "exempt", "listen", "proxy", "managed_only"}
+var nativeKeys = []string{
+	"mode", "presets", "allow", "deny", "strict", "exempt", "listen", "proxy", "managed_only",
+	"inspect", "repos", "opaque", "quiet", "secrets",
+}
+
+// NativeKeys returns the top-level keys of a policy file.
+func NativeKeys() []string { return slices.Clone(nativeKeys) }
 
 func (native) Name() string { return "egressd" }
 
@@ -30,8 +36,12 @@ func (n native) read(files []*File, into *List) {
 			n.readKey(f, member, into)
 		}
 		if lock.IsTrue() && f.Scope != Managed {
-			into.Layer = policy.Layer{Rules: [len(policy.Lists)][]policy.Rule{policy.DenyList: into.Layer.Rules[policy.DenyList]}}
-			into.remark(f.at(nil), Note, Surprise, "only this file's deny rules apply: managed_only is set at %s", placeOf(files, lock))
+			locked, _ := policy.New(into.Layer, policy.Layer{Managed: true, ManagedOnly: &policy.Setting[bool]{Value: true}}) // its faults are remarks already
+			into.Layer = policy.Layer{Rules: locked.Rules, Secrets: locked.Secrets}
+			if locked.Inspect.Value {
+				into.Layer.Inspect = locked.Inspect
+			}
+			into.remark(f.at(nil), Note, Surprise, "only this file's deny rules and secrets apply: managed_only is set at %s", placeOf(files, lock))
 		} else if f.Scope == Managed && !lock.IsTrue() {
 			into.warn(f.at(lock.Node), "this managed file does not lock the list, so other files and flags can add to it; set managed_only = true")
 		}
@@ -60,12 +70,29 @@ func (n native) readKey(f *File, node *document.Node, l *List) {
 		n.readListen(f, node, l)
 	case "proxy":
 		n.readProxy(f, node, l)
-	default:
-		if meant := closest(node.Key, nativeKeys); meant != "" {
-			l.fail(f.at(node), "unknown key %.80q: did you mean %s?", node.Key, meant)
-		} else {
-			l.fail(f.at(node), "unknown key %.80q: the keys are %s", node.Key, strings.Join(nativeKeys, ", "))
+	case "inspect":
+		l.Layer.Inspect = l.boolean(f, node)
+	case "repos":
+		l.AddRepos(l.entries(f, node))
+	case "opaque":
+		l.Layer.Opaque = append(l.Layer.Opaque, l.parseEach(l.entries(f, node), policy.ParseOpaque)...)
+	case "quiet":
+		l.Layer.Quiet = append(l.Layer.Quiet, l.parseEach(l.entries(f, node), policy.ParseRule)...)
+	case "secrets":
+		l.expect(f, node, document.Table)
+		for _, table := range node.Members() {
+			n.readSecret(f, table, l)
 		}
+	default:
+		l.unknownKey(f, node, nativeKeys)
+	}
+}
+
+func (l *List) unknownKey(f *File, node *document.Node, known []string) {
+	if meant := closest(node.Key, known); meant != "" {
+		l.fail(f.at(node), "unknown key %.80q: did you mean %s?", node.Key, meant)
+	} else {
+		l.fail(f.at(node), "unknown key %.80q: the keys are %s", node.Key, strings.Join(known, ", "))
 	}
 }
 

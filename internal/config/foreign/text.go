@@ -91,7 +91,7 @@ func blocksName(line string) bool {
 }
 
 // lines returns the words of each line that has some, unless it has refused the file.
-func (*textList) lines(f *File, l *List) (lines [][]Entry, ok bool) {
+func (t *textList) lines(f *File, l *List) (lines [][]Entry, ok bool) {
 	source := policy.Source{File: f.Path}
 	for text := range strings.Lines(lineEnds.Replace(f.Text)) {
 		source.Line++
@@ -106,11 +106,29 @@ func (*textList) lines(f *File, l *List) (lines [][]Entry, ok bool) {
 				return nil, false
 			}
 		}
+		if t.dialect.ours {
+			line = joinMethods(line)
+		}
 		if line != nil {
 			lines = append(lines, line)
 		}
 	}
 	return lines, true
+}
+
+// joinMethods makes one entry of the two words of a rule such as "GET https://example.com/".
+func joinMethods(line []Entry) []Entry {
+	joined := line[:0]
+	for _, word := range line {
+		if last := len(joined) - 1; last >= 0 && isPlainWord(joined[last].Text) {
+			if rule, err := policy.ParseRule(joined[last].Text + " " + word.Text); err == nil && rule.IsRequest() {
+				joined[last].Text += " " + word.Text
+				continue
+			}
+		}
+		joined = append(joined, word)
+	}
+	return joined
 }
 
 // entries refuses a line of prose. Each of its words would be a valid name, and a host in it may

@@ -21,7 +21,7 @@ var (
 	// the likelyWords, or opens with a key of a policy.
 	likelyPath    = regexp.MustCompile(`/((policy|managed|requirements)\.toml|\.github/workflows/[^/]+\.ya?ml|action\.ya?ml)$`)
 	likelyWords   = []string{"/harden-runner@", "allowed-endpoints", "experimental_network", "allowed_sandbox_modes"}
-	policyOpening = regexp.MustCompile(`\A(\s|#.*\n)*(mode|presets|allow|deny|strict|exempt|listen|proxy|managed_only)\s*=`)
+	policyOpening = regexp.MustCompile(`\A(\s|#.*\n)*((` + strings.Join(foreign.NativeKeys(), "|") + `)\s*=|\[secrets\.)`)
 
 	hiddenFolders  = []string{".claude", ".codex", ".node9", ".egressd", ".github", ".devcontainer"}
 	foreignFolders = []string{"node_modules", "vendor", "target", "venv", "__pycache__", "worktrees"}
