@@ -84,7 +84,10 @@ func drawPolicy(t *rapid.T) *policy.Policy {
 	}
 	p, err := policy.New(layer)
 	must(t, err)
-	return p.WithPause(rapid.IntRange(0, 9).Draw(t, "pause") == 0)
+	if rapid.IntRange(0, 9).Draw(t, "pause") == 0 {
+		return p.WithPause(policy.Forever)
+	}
+	return p
 }
 
 // grant writes the grants of an address that one name resolved to, and returns their undoing.
@@ -149,7 +152,7 @@ func compare(t *rapid.T, guard *Guard, p *policy.Policy, target policy.Target) {
 // The real egress program is given packets in the kernel's test run, which sends nothing.
 func TestTheFloorDropsPacketsWhenAllElseIsOpen(t *testing.T) {
 	guard, _ := newGuard(t)
-	must(t, guard.Apply(allowing(t, "0.0.0.0/0", "::/0").WithPause(true), boottime.Now()+time.Hour, Daemon{}))
+	must(t, guard.Apply(allowing(t, "0.0.0.0/0", "::/0").WithPause(policy.Forever), boottime.Now()+time.Hour, Daemon{}))
 	programs, err := guard.Load()
 	must(t, err)
 	defer programs.Close()

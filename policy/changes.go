@@ -39,7 +39,7 @@ func (p *Policy) settings() [][2]string {
 	return [][2]string{
 		{"mode", p.Mode.Value.String()}, {"strict", fmt.Sprint(p.Strict.Value)}, {"proxy", proxy},
 		{"inspect", fmt.Sprint(p.Inspect.Value)},
-		{"managed_only", fmt.Sprint(p.ManagedOnly != nil)}, {"paused", fmt.Sprint(p.paused)},
+		{"managed_only", fmt.Sprint(p.ManagedOnly != nil)}, {"paused", fmt.Sprint(p.Paused())},
 	}
 }
 

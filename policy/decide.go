@@ -3,6 +3,7 @@ package policy
 import (
 	"net/netip"
 	"slices"
+	"time"
 )
 
 // Step is a place in the order of decision.
@@ -39,6 +40,9 @@ type Decision struct {
 	Step  Step
 	Rule  *Rule // nil where no rule decided
 	Check Check
+	// Until is when the target must be decided again, as time since boot; zero if only a new
+	// policy can change the answer.
+	Until time.Duration
 }
 
 // Decide is the one matcher: the DNS filter, the relay and explain all call it.
@@ -50,12 +54,12 @@ func (p *Policy) Decide(t Target) Decision {
 	} {
 		if decision, decided := try(&q); decided {
 			decision.Step = Step(i + 1)
-			return q.inspected(decision)
+			return p.dated(q.inspected(decision))
 		}
 	}
 	decision := q.otherwise()
 	decision.Step = StepOtherwise
-	return q.inspected(decision)
+	return p.dated(q.inspected(decision))
 }
 
 // question is a target with the entries that name its host or its address.
@@ -73,13 +77,13 @@ func (p *Policy) newQuestion(t Target) question {
 	if t.Addr = FoldAddr(t.Addr); !t.Addr.IsValid() && t.Proto != DNS && isLocalhost(t.Host) {
 		t.Addr = loopback4
 	}
-	q := question{Target: t, policy: p, named: p.entriesFor(t.Host)}
+	q := question{Target: t, policy: p, named: p.current(p.entriesFor(t.Host))}
 	q.entries = q.entriesAt(t.Addr)
 	return q
 }
 
 func (q *question) entriesAt(addr netip.Addr) []entry {
-	return append(slices.Clip(q.named), q.policy.index.forAddress(addr)...)
+	return append(slices.Clip(q.named), q.policy.current(q.policy.index.forAddress(addr))...)
 }
 
 // first returns the first rule among entries whose Access at the target's port satisfies wanted.
@@ -100,7 +104,7 @@ func (q *question) floor() (Decision, bool) {
 	if InFloor(q.Addr) || slices.Contains(FloorNames, q.Host) {
 		return Decision{Reason: ReasonFloor}, true
 	}
-	if q.policy.paused {
+	if q.policy.Paused() {
 		// The proxy stays behind the relay, or it would be a way through the floor.
 		return Decision{Verdict: Allow, Reason: ReasonPaused, Check: Check{Proxy: q.first(q.entries, isProxy) != nil}}, true
 	}
@@ -240,9 +244,9 @@ func (p *Policy) Reachable(name string, addr netip.Addr) Decision {
 // NameMismatch decides on a connection that presents another name than it should, or none.
 func (p *Policy) NameMismatch() Decision {
 	decision := (&question{policy: p}).refusal(ReasonName)
-	if p.paused || p.Mode.Value == ModeOff {
+	if p.Paused() || p.Mode.Value == ModeOff {
 		decision.Verdict = Allow
 	}
 	decision.Step = StepAllow
-	return decision
+	return p.dated(decision)
 }

@@ -119,7 +119,7 @@ func TestTheOrderOfDecision(t *testing.T) {
 }
 
 func TestAPauseLeavesOnlyTheFloor(t *testing.T) {
-	p := policyOf(t, "deny=a.test").WithPause(true)
+	p := policyOf(t, "deny=a.test").WithPause(Forever)
 	for target, want := range map[string]string{"a.test": "allow paused", "10.0.0.1": "allow paused", "2852039166": "deny floor"} {
 		if got := verdictOf(t, p, target); got != want {
 			t.Errorf("%s gives %s, want %s", target, got, want)

@@ -12,7 +12,7 @@ import (
 // stand in make no difference to it, and nor do a pause and temporary rules.
 func (p *Policy) Hash() string {
 	var lines []string
-	for _, setting := range p.WithPause(false).settings() {
+	for _, setting := range p.WithPause(0).settings() {
 		lines = append(lines, setting[0]+" "+setting[1])
 	}
 	lists := map[string][]Rule{"opaque": p.Opaque, "quiet": p.Quiet}

@@ -20,7 +20,7 @@ type Policy struct {
 	Ignored []Source
 
 	overruled []string
-	paused    bool
+	deadlines deadlines
 	index     *index
 	inspection
 }
@@ -29,7 +29,7 @@ type Policy struct {
 var DefaultSource = Source{File: "default"}
 
 // New merges layers. Lists are joined; on other settings a later layer wins, and a managed
-// one wins over all. Temporary rules count until the caller builds a Policy without them.
+// one wins over all. Temporary rules count until [Policy.At] is past their deadline.
 func New(layers ...Layer) (*Policy, error) {
 	p := &Policy{Layer: Layer{
 		Mode:    &Setting[Mode]{ModeLock, DefaultSource},
@@ -100,6 +100,7 @@ func (p *Policy) buildIndex() error {
 				problems = append(problems, fmt.Errorf("%s: %w", rules[i].Source, err))
 			}
 			p.index.add(&rules[i], role(list))
+			p.deadlines.add(rules[i].Until)
 		}
 	}
 	for _, list := range Lists {
@@ -122,16 +123,6 @@ func (p *Policy) buildIndex() error {
 func (p *Policy) RuleCount() int {
 	return len(p.Rules[AllowList]) + len(p.Rules[DenyList]) + len(p.Rules[ExemptList])
 }
-
-// WithPause returns the same policy, paused or not. A pause suspends everything but the floor.
-func (p *Policy) WithPause(paused bool) *Policy {
-	changed := *p
-	changed.paused = paused
-	return &changed
-}
-
-// Paused reports whether the policy is paused.
-func (p *Policy) Paused() bool { return p.paused }
 
 // ExactNames returns the names that a rule opens without a wildcard, the proxy's first.
 func (p *Policy) ExactNames() []string {

@@ -43,7 +43,7 @@ func (q *question) inspected(d Decision) Decision {
 	if !d.Check.Proxy {
 		d.Check = Check{Inspect: true, TLS: named.TLS > 0 || named.HTTP == 0, HTTP: named.HTTP > 0 || named.TLS == 0}
 	}
-	if !q.IsRequest() || q.policy.paused {
+	if !q.IsRequest() || q.policy.Paused() {
 		return d
 	}
 	for _, e := range q.named {

@@ -15,7 +15,7 @@ import (
 func (d *Daemon) refreshExits() error {
 	found, _ := d.finder.Find(d.cgroup()) // it still gives the well-known ones
 	// The kernel applies the pause itself, so that it can end it too.
-	rules := unixRules(d.Policy().WithPause(false), found)
+	rules := unixRules(d.Policy().WithPause(0), found)
 	d.refusing = refusedPaths(rules)
 	return d.kernel.SetUnixRules(rules)
 }

@@ -67,7 +67,7 @@ func (in *intent) build() (*policy.Policy, error) {
 	if in.pauseUntil <= now || p.ManagedOnly != nil {
 		in.pauseUntil = 0
 	}
-	return p.WithPause(in.pauseUntil != 0), nil
+	return p.WithPause(in.pauseUntil), nil
 }
 
 // nextLapse is when the policy next changes by itself.
