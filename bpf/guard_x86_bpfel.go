@@ -105,6 +105,11 @@ type GuardGrantKey struct {
 	NameLength uint64
 }
 
+type GuardHolder struct {
+	_    structs.HostLayout
+	Name [64]uint8
+}
+
 type GuardLocalKey struct {
 	_     structs.HostLayout
 	Netns uint64
@@ -214,6 +219,11 @@ const (
 	GuardShownSHOWN_UNREADABLE GuardShown = 4
 )
 
+type GuardSocketName struct {
+	_     structs.HostLayout
+	Bytes [112]uint8
+}
+
 type GuardSocketState struct {
 	_             structs.HostLayout
 	Generation    uint32
@@ -290,11 +300,15 @@ const (
 	GuardMapExchanges      = "exchanges"
 	GuardMapGrants         = "grants"
 	GuardMapLocalAddresses = "local_addresses"
+	GuardMapLocalEvents    = "local_events"
+	GuardMapMachineLevel   = "machine_level"
 	GuardMapNoticed        = "noticed"
+	GuardMapOutsideNames   = "outside_names"
 	GuardMapPorts          = "ports"
 	GuardMapQueries        = "queries"
 	GuardMapSettings       = "settings"
 	GuardMapSharedGrants   = "shared_grants"
+	GuardMapSocketRules    = "socket_rules"
 	GuardMapSockets        = "sockets"
 	GuardMapSwitches       = "switches"
 	GuardMapUnixRules      = "unix_rules"
@@ -394,11 +408,15 @@ type GuardMapSpecs struct {
 	Exchanges      *ebpf.MapSpec `ebpf:"exchanges"`
 	Grants         *ebpf.MapSpec `ebpf:"grants"`
 	LocalAddresses *ebpf.MapSpec `ebpf:"local_addresses"`
+	LocalEvents    *ebpf.MapSpec `ebpf:"local_events"`
+	MachineLevel   *ebpf.MapSpec `ebpf:"machine_level"`
 	Noticed        *ebpf.MapSpec `ebpf:"noticed"`
+	OutsideNames   *ebpf.MapSpec `ebpf:"outside_names"`
 	Ports          *ebpf.MapSpec `ebpf:"ports"`
 	Queries        *ebpf.MapSpec `ebpf:"queries"`
 	Settings       *ebpf.MapSpec `ebpf:"settings"`
 	SharedGrants   *ebpf.MapSpec `ebpf:"shared_grants"`
+	SocketRules    *ebpf.MapSpec `ebpf:"socket_rules"`
 	Sockets        *ebpf.MapSpec `ebpf:"sockets"`
 	Switches       *ebpf.MapSpec `ebpf:"switches"`
 	UnixRules      *ebpf.MapSpec `ebpf:"unix_rules"`
@@ -440,11 +458,15 @@ type GuardMaps struct {
 	Exchanges      *ebpf.Map `ebpf:"exchanges"`
 	Grants         *ebpf.Map `ebpf:"grants"`
 	LocalAddresses *ebpf.Map `ebpf:"local_addresses"`
+	LocalEvents    *ebpf.Map `ebpf:"local_events"`
+	MachineLevel   *ebpf.Map `ebpf:"machine_level"`
 	Noticed        *ebpf.Map `ebpf:"noticed"`
+	OutsideNames   *ebpf.Map `ebpf:"outside_names"`
 	Ports          *ebpf.Map `ebpf:"ports"`
 	Queries        *ebpf.Map `ebpf:"queries"`
 	Settings       *ebpf.Map `ebpf:"settings"`
 	SharedGrants   *ebpf.Map `ebpf:"shared_grants"`
+	SocketRules    *ebpf.Map `ebpf:"socket_rules"`
 	Sockets        *ebpf.Map `ebpf:"sockets"`
 	Switches       *ebpf.Map `ebpf:"switches"`
 	UnixRules      *ebpf.Map `ebpf:"unix_rules"`
@@ -460,11 +482,15 @@ func (m *GuardMaps) Close() error {
 		m.Exchanges,
 		m.Grants,
 		m.LocalAddresses,
+		m.LocalEvents,
+		m.MachineLevel,
 		m.Noticed,
+		m.OutsideNames,
 		m.Ports,
 		m.Queries,
 		m.Settings,
 		m.SharedGrants,
+		m.SocketRules,
 		m.Sockets,
 		m.Switches,
 		m.UnixRules,

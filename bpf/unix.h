@@ -3,8 +3,16 @@
 #pragma once
 
 #include "report.h"
+#include "unix_rules.h"
 
-#define SUN_PATH_OFFSET 2
+struct socket_rules_map socket_rules SEC(".maps");
+struct local_events_map local_events SEC(".maps");
+
+// The sockets that the last search found outside the guard.
+MAP(outside_names, HASH, struct socket_name, struct holder, 1 << 14, BPF_F_NO_PREALLOC);
+
+// The level of the machine-wide hooks that know this guard, or 0.
+MAP(machine_level, ARRAY, __u32, __u32, 1, 0);
 
 // Podman starts a container from a scope of its own beside it, in the guarded slice, and asks systemd
 // for the container's scope from there. No program of the container runs in it.

@@ -51,12 +51,24 @@ func (g Group) Contains(other Group) bool {
 	return ok
 }
 
+// IsRun reports whether NewRun made g.
+func (g Group) IsRun() bool { return strings.HasPrefix(filepath.Base(g.Path), RunPrefix) }
+
+// InKubernetes reports whether g is a pod's, or lies in one.
+func (g Group) InKubernetes() bool { return strings.Contains(g.Path, "kubepods") }
+
 // Procs lists the processes in g and below it, less those that this PID
 // namespace cannot see. Groups may come and go meanwhile; an absent g has none.
-func (g Group) Procs() ([]int, error) {
+func (g Group) Procs() ([]int, error) { return g.ProcsExcept(nil) }
+
+// ProcsExcept is Procs, less the groups whose ids skip accepts and all below them.
+func (g Group) ProcsExcept(skip func(id uint64) bool) ([]int, error) {
 	var all []int
 	err := filepath.WalkDir(g.Path, func(dir string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.IsDir() {
+			if info := new(unix.Stat_t); skip != nil && unix.Stat(dir, info) == nil && skip(info.Ino) {
+				return filepath.SkipDir
+			}
 			var pids []int
 			pids, err = readProcs(dir)
 			all = append(all, pids...)

@@ -1,0 +1,114 @@
+//go:build ignore
+
+// Lists the Unix sockets of one network namespace that can be connected or sent to, with who holds
+// each. It is no hook: it runs only while egressd reads from it, and one read at a time.
+
+#include "listener.h"
+
+// A guard's processes can bind sockets without end, so only this many of each guard's are listed.
+#define SOCKETS_PER_GUARD 256
+#define MAX_PATH_DEPTH 64
+
+#define SOCK_DGRAM 2
+#define STATE_ESTABLISHED 1
+
+// For each guarded cgroup, how many of its sockets this search has listed.
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__type(key, __u64);
+	__type(value, __u32);
+	__uint(max_entries, 1 << 16);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+} listed SEC(".maps");
+
+// The names on the way from the socket's file up to the root of its file system follow, each with a
+// NUL, and then one more NUL.
+struct listener {
+	__u64 guard; // the innermost that holds it, or 0
+	__u64 inode;
+	__u32 device;
+	__u8 linked;    // its file is still there
+	__u8 relinked;  // under another name, or under several
+	__u8 cut_short; // the path is too deep to give
+	__u8 unused;
+	struct socket_name name;
+	struct holder holder;
+};
+
+struct listener found;
+char element[256];
+
+__noinline __u64 guard_of(__u64 cgroup)
+{
+	__u64 guard = 0;
+
+	for (int depth = 1; depth <= MAX_GUARD_DEPTH; depth++) {
+		__u64 id = ancestor_id((struct cgroup *)cgroup, depth);
+
+		if (!id)
+			break;
+		if (bpf_map_lookup_elem(&listed, &id))
+			guard = id;
+	}
+	return guard;
+}
+
+static __always_inline bool is_root(struct dentry *dentry)
+{
+	return dentry == BPF_CORE_READ(dentry, d_parent);
+}
+
+static __always_inline void describe_file(struct dentry *dentry)
+{
+	struct inode *inode = BPF_CORE_READ(dentry, d_inode);
+	__u32 links = BPF_CORE_READ(inode, i_nlink);
+
+	found.inode = BPF_CORE_READ(inode, i_ino);
+	found.device = BPF_CORE_READ(inode, i_sb, s_dev);
+	found.linked = links > 0;
+	found.relinked = links > 1 || !BPF_CORE_READ(dentry, d_hash.pprev);
+	for (int depth = 0; depth < MAX_PATH_DEPTH; depth++)
+		dentry = BPF_CORE_READ(dentry, d_parent);
+	found.cut_short = !is_root(dentry);
+}
+
+SEC("iter/unix")
+int list_sockets(struct bpf_iter__unix *ctx)
+{
+	struct seq_file *out = ctx->meta->seq;
+	struct sock *sk = (struct sock *)ctx->unix_sk;
+
+	// An accepted socket carries its listener's name.
+	if (!sk || (BPF_CORE_READ(sk, __sk_common.skc_state) == STATE_ESTABLISHED &&
+	            BPF_CORE_READ(sk, sk_type) != SOCK_DGRAM))
+		return 0;
+	__builtin_memset(&found, 0, sizeof(found));
+	if (!read_bound_name(&found.name, sk))
+		return 0;
+	found.guard = guard_of((__u64)cgroup_of_socket(sk));
+	__u32 *count = bpf_map_lookup_elem(&listed, &found.guard);
+
+	if (count && *count >= SOCKETS_PER_GUARD)
+		return 0;
+	name_holder(&found.holder, sk);
+	struct dentry *dentry = BPF_CORE_READ((struct unix_sock *)sk, path.dentry);
+
+	describe_file(dentry);
+	bpf_seq_write(out, &found, sizeof(found));
+	for (int depth = 0; depth < MAX_PATH_DEPTH && !is_root(dentry); depth++) {
+		long size =
+		    bpf_probe_read_kernel_str(element, sizeof(element), BPF_CORE_READ(dentry, d_name.name));
+
+		if (size < 2)
+			break;
+		bpf_seq_write(out, element, size);
+		dentry = BPF_CORE_READ(dentry, d_parent);
+	}
+	// If the reader's buffer is full, the kernel shows this socket again.
+	if (!bpf_seq_write(out, &(char){0}, 1) && count)
+		++*count;
+	return 0;
+}
+
+// The kernel lets only GPL-compatible programs read its memory.
+char LICENSE[] SEC("license") = "Dual MIT/GPL";

@@ -1,0 +1,170 @@
+package loader
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/btf"
+	"github.com/cilium/ebpf/link"
+
+	"github.com/egressd/egressd/bpf/machine"
+)
+
+const (
+	// machineRoot lies beside the guards' folder, where every entry is a guard.
+	machineRoot = pinRoot + "-machine"
+	// machineDir carries the schema number of the maps in bpf/machine/guards.h.
+	machineDir = machineRoot + "/v1"
+	// linksPrefix starts the folder of one build's links. A digest of its programs follows.
+	linksPrefix = "links_"
+
+	// provingHook is the one that refusingLevel provokes.
+	provingHook = machine.HooksProgSocketCreate
+	// delegationHook slows all file access, so it is attached only while a guard needs it.
+	delegationHook = machine.HooksProgInodePermission
+)
+
+// machineHooks is an open handle on the machine-wide set. The holder has the lock on the pins.
+type machineHooks struct {
+	spec  *ebpf.CollectionSpec
+	maps  map[string]*ebpf.Map
+	links string // this build's folder
+}
+
+// openMachineHooks pins any map that is missing, and attaches nothing.
+func openMachineHooks() (*machineHooks, error) {
+	spec, err := machine.LoadHooks()
+	if err != nil {
+		return nil, err
+	}
+	digest := sha256.New()
+	for _, name := range slices.Sorted(maps.Keys(spec.Programs)) {
+		fmt.Fprint(digest, name, spec.Programs[name].Instructions)
+	}
+	m := &machineHooks{spec, map[string]*ebpf.Map{}, fmt.Sprintf("%s/%s%x", machineDir, linksPrefix, digest.Sum(nil)[:6])}
+	if err := os.MkdirAll(m.links, 0o700); err != nil {
+		return nil, err
+	}
+	for name, mapSpec := range spec.Maps {
+		if name[0] == '.' {
+			continue // constants belong to one load of the programs
+		}
+		mapSpec = mapSpec.Copy()
+		mapSpec.Pinning = ebpf.PinByName
+		if m.maps[name], err = ebpf.NewMapWithOptions(mapSpec, ebpf.MapOptions{PinPath: machineDir}); err != nil {
+			m.close()
+			return nil, fmt.Errorf("open the machine-wide map %s: %w", name, err)
+		}
+	}
+	return m, nil
+}
+
+func (m *machineHooks) close() {
+	for _, pinned := range m.maps {
+		pinned.Close()
+	}
+}
+
+// attach puts this build's hooks in force, at the level that is in force already or else at the
+// strongest that works. Only then does it take another build's away.
+func (m *machineHooks) attach(delegated bool) (Level, error) {
+	wanted := slices.DeleteFunc(slices.Sorted(maps.Keys(m.spec.Programs)), func(hook string) bool {
+		_, err := os.Stat(filepath.Join(m.links, hook))
+		return err == nil || hook == delegationHook && !delegated
+	})
+	level := refusingLevel()
+	if len(wanted) == 0 {
+		return level, m.removeOtherBuilds()
+	}
+	kernelTypes, err := btf.LoadKernelSpec()
+	if err != nil {
+		return CgroupOnly, err
+	}
+	if level == CgroupOnly {
+		if level = m.strongestLevel(kernelTypes); level == CgroupOnly {
+			return level, nil
+		}
+	}
+	links, err := m.load(level, wanted, kernelTypes)
+	defer closeLinks(links)
+	for hook, attached := range links {
+		if err == nil {
+			err = attached.Pin(filepath.Join(m.links, hook))
+		}
+	}
+	if err != nil {
+		return CgroupOnly, err
+	}
+	return level, m.removeOtherBuilds()
+}
+
+// strongestLevel tries each level with one hook.
+func (m *machineHooks) strongestLevel(kernelTypes *btf.Spec) Level {
+	for _, level := range []Level{LSM, FmodRet} {
+		links, err := m.load(level, []string{provingHook}, kernelTypes)
+		refuses := err == nil && refusingLevel() == level
+		if closeLinks(links); refuses {
+			return level
+		}
+	}
+	return CgroupOnly
+}
+
+// load attaches hooks, which last until their links are closed.
+func (m *machineHooks) load(level Level, hooks []string, kernelTypes *btf.Spec) (map[string]link.Link, error) {
+	spec := m.spec.Copy()
+	maps.DeleteFunc(spec.Programs, func(hook string, _ *ebpf.ProgramSpec) bool { return !slices.Contains(hooks, hook) })
+	for _, program := range spec.Programs {
+		if level == FmodRet && program.Type == ebpf.LSM {
+			program.Type, program.AttachType, program.AttachTo = ebpf.Tracing, ebpf.AttachModifyReturn, "security_"+program.AttachTo
+		}
+	}
+	if err := spec.Variables[machine.HooksVarLevelErrno].Set(uint32(proofErrors[level])); err != nil {
+		return nil, err
+	}
+	collection, err := ebpf.NewCollectionWithOptions(spec, ebpf.CollectionOptions{
+		MapReplacements: m.maps, Programs: ebpf.ProgramOptions{KernelTypes: kernelTypes},
+	})
+	if err != nil {
+		return nil, err
+	}
+	defer collection.Close()
+	links := map[string]link.Link{}
+	for hook, program := range collection.Programs {
+		var attached link.Link
+		if program.Type() == ebpf.LSM {
+			attached, err = link.AttachLSM(link.LSMOptions{Program: program})
+		} else {
+			attached, err = link.AttachTracing(link.TracingOptions{Program: program, AttachType: spec.Programs[hook].AttachType})
+		}
+		if err != nil {
+			return links, fmt.Errorf("%s: %w", hook, err)
+		}
+		links[hook] = attached
+	}
+	return links, nil
+}
+
+func closeLinks(links map[string]link.Link) {
+	for _, attached := range links {
+		attached.Close()
+	}
+}
+
+// removeOtherBuilds detaches by unpinning, which is the only way that these links have.
+func (m *machineHooks) removeOtherBuilds() error {
+	entries, err := os.ReadDir(machineDir)
+	for _, entry := range entries {
+		if path := filepath.Join(machineDir, entry.Name()); strings.HasPrefix(entry.Name(), linksPrefix) && path != m.links {
+			err = errors.Join(err, os.RemoveAll(path))
+		}
+	}
+	return err
+}
