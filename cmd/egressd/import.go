@@ -24,8 +24,8 @@ func newImportCommand() *cobra.Command {
 		Long: `Convert other tools' allowlists to a policy, on standard output.
 
 Each entry keeps the meaning that its tool gives it, and several files merge as
-their tool would merge them. An allow entry that cannot be kept exactly is left
-out and named, and import then exits 1. The FILE "-" is standard input.`,
+their tool would merge them. An entry that cannot be kept exactly is left out or
+narrowed, and named; import then exits 1. The FILE "-" is standard input.`,
 		Example: "  egressd import .claude/settings.json > policy.toml\n  egressd import --format squid allowlist.txt",
 		RunE:    func(cmd *cobra.Command, paths []string) error { return runImport(cmd, paths, format) },
 	}
@@ -79,7 +79,7 @@ func importedDocument(files []*foreign.File, list *foreign.List) *config.Documen
 		document.Header = append(document.Header, fmt.Sprintf("Imported from %s (%s).", f.Path, f.Format.Name()))
 	}
 	for _, remark := range list.Remarks {
-		if remark.Effect == foreign.LeftOut {
+		if remark.IsLoss() {
 			document.Footer = append(document.Footer, remark.String())
 		}
 	}
@@ -96,7 +96,7 @@ func tellConversion(w io.Writer, list *foreign.List) error {
 	for _, advice := range list.Advice {
 		tell(w, "note: %s", advice)
 	}
-	if slices.ContainsFunc(list.Remarks, func(r foreign.Remark) bool { return r.Effect == foreign.LeftOut }) {
+	if slices.ContainsFunc(list.Remarks, foreign.Remark.IsLoss) {
 		return exitStatus(1)
 	}
 	return nil

@@ -21,9 +21,9 @@ type Change struct {
 	Repo   policy.Repo // to add
 	// Comment stands beside what Add, Preset, Listen or Repo adds. With none of those, it is a line of
 	// its own at the end of the file, unless the file has that line already.
-	Comment string
-	Mode    *policy.Mode
-	Strict  *bool
+	Comment         string
+	Mode            *policy.Mode
+	Strict, Inspect *bool
 }
 
 // Revise returns the content of a policy file after all of the changes, and reports which of them

@@ -3,6 +3,7 @@
 package config
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -10,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/egressd/egressd/internal/config/document"
 	"github.com/egressd/egressd/internal/config/foreign"
 	"github.com/egressd/egressd/internal/config/lint"
 	"github.com/egressd/egressd/policy"
@@ -55,10 +57,25 @@ type machine struct {
 // Parse reads one policy in egressd's own keys, written as TOML or JSON. Only a managed one may
 // set managed_only. Its error is like that of Load.
 func Parse(name string, data []byte, managed bool) (layer policy.Layer, warnings []string, err error) {
-	list := readNative(foreign.Parse(name, data, foreign.Native), managed)
+	file := foreign.Parse(name, data, foreign.Native)
+	if json.Valid(data) {
+		dropLines(file.Root)
+	}
+	list := readNative(file, managed)
 	list.Layer.Managed = managed
 	warnings, err = review(list)
 	return list.Layer, warnings, err
+}
+
+// dropLines keeps line numbers out of the messages about JSON, which comes from a program and not from a file.
+func dropLines(node *document.Node) {
+	if node == nil {
+		return
+	}
+	node.Line = 0
+	for _, child := range node.Children {
+		dropLines(child)
+	}
 }
 
 func (m machine) load(s Sources) (loaded Loaded, err error) {

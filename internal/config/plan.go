@@ -46,6 +46,9 @@ func (p *plan) take(c Change) bool {
 	if c.Strict != nil {
 		did = append(did, p.set("strict", strconv.FormatBool(*c.Strict)))
 	}
+	if c.Inspect != nil {
+		did = append(did, p.set("inspect", strconv.FormatBool(*c.Inspect)))
+	}
 	if c.Add != nil {
 		did = append(did, p.array(c.To.String(), fold).add(c.Add.String(), element{quoteRule(*c.Add), c.Comment}))
 	}

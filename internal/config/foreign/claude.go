@@ -3,6 +3,7 @@ package foreign
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/egressd/egressd/internal/config/document"
@@ -14,13 +15,14 @@ type claude struct{}
 
 var (
 	claudeDialect = dialect{tool: "Claude Code", marks: starIsSubdomains, ports: onePort}
+	fetchDialect  = dialect{tool: "Claude Code", marks: starIsSubdomains, ports: onePort, stars: starWithinLabel}
 	claudeLock    = []string{"sandbox", "network", "allowManagedDomainsOnly"}
 	claudeStrict  = []string{"sandbox", "network", "strictAllowlist"}
 	claudeLayout  = layout{
 		"":                {"sandbox", "permissions", "allowManagedPermissionRulesOnly"},
 		"permissions":     {"allow", "deny", "ask"},
 		"sandbox":         {"enabled", "network", "allowUnsandboxedCommands", "failIfUnavailable", "excludedCommands"},
-		"sandbox.network": {"allowedDomains", "deniedDomains", "allowManagedDomainsOnly", "strictAllowlist"},
+		"sandbox.network": strings.Fields(runtimeKeys + "allowManagedDomainsOnly allow ask deny covers trustGitOverSsh"),
 	}
 )
 
@@ -37,19 +39,31 @@ func (claude) recognises(f *File) bool {
 
 func (c claude) read(files []*File, l *List) {
 	managed := inScope(files, Managed)
-	domainLock, ruleLock := lookup(managed, claudeLock...), lookup(managed, "allowManagedPermissionRulesOnly")
+	domainLock := lookup(managed, claudeLock...)
+	locks := []lock{
+		{domainLock.ifTrue(), Managed},
+		{firstWhere((*document.Node).IsTrue, inScope(files, User, Managed), claudeStrict...), User},
+		{firstWhere((*document.Node).IsFalse, managed, "sandbox", "allowUnsandboxedCommands"), User},
+	}
+	fetchLocks := append(slices.Clone(locks), lock{lookup(managed, "allowManagedPermissionRulesOnly").ifTrue(), Managed})
+	var allowed []policy.Rule
+	var restrictions []requestEntry
 	for _, f := range files {
 		l.expect(f, f.Root, document.Table)
 		claudeLayout.review(f, f.Root, "", l)
 		network, permissions := f.Root.Get("sandbox", "network"), f.Root.Get("permissions")
-		l.keepUnlessLocked(f, l.hosts(f, network.Get("allowedDomains"), claudeDialect, policy.AllowList), domainLock)
-		l.keepUnlessLocked(f, c.fetches(f, permissions.Get("allow"), policy.AllowList, l), domainLock, ruleLock)
+		allowed = append(allowed, l.unlessLocked(f, l.hosts(f, network.Get("allowedDomains"), claudeDialect, policy.AllowList).Rules, locks...)...)
+		allowed = append(allowed, l.unlessLocked(f, c.fetches(f, permissions.Get("allow"), policy.AllowList, l).Rules, fetchLocks...)...)
 		l.keep(l.hosts(f, network.Get("deniedDomains"), claudeDialect, policy.DenyList))
 		l.keep(c.fetches(f, permissions.Get("deny"), policy.DenyList, l))
-		f.HasList = f.HasList || f == domainLock.file && domainLock.IsTrue()
+		restricted := append(l.claudeRequests(f, network.Get("deny"), "write"), needingApproval(l.claudeRequests(f, network.Get("ask"), "write"))...)
+		restrictions = append(restrictions, restricted...)
+		f.HasList = f.HasList || len(restricted) > 0 || f == domainLock.file && domainLock.IsTrue()
 		c.reviewScope(f, l)
-		l.reviewRuntimeSockets(f, network)
+		l.reviewRuntime(f, network)
 	}
+	allowed = l.withGrants(allowed, c.grants(files, allowed, locks, l))
+	l.keep(Section{policy.AllowList, l.restrict(claudeDialect, restrictions, allowed)})
 	if len(managed) > 0 && !domainLock.IsTrue() {
 		l.warn(placeOf(managed, domainLock, lookup(managed, "sandbox", "network")),
 			"the managed settings do not lock the list, so a repository can add to it; set sandbox.network.allowManagedDomainsOnly to true")
@@ -58,15 +72,34 @@ func (c claude) read(files []*File, l *List) {
 	l.advisePreset("claude")
 }
 
-// keepUnlessLocked keeps an allow list, unless a managed lock shuts its file out.
-func (l *List) keepUnlessLocked(f *File, section Section, locks ...setting) {
-	for _, lock := range locks {
-		if lock.IsTrue() && f.Scope != Managed {
-			l.shutOut(section, fmt.Sprintf("%s is set at %s", lock.Key, lock.file.at(lock.Node)))
-			return
+// grants reads sandbox.network.allow. On macOS it opens hosts and narrows those of allowedDomains,
+// and on Linux it does neither. So that the result is wider than neither, it only narrows here.
+func (claude) grants(files []*File, allowed []policy.Rule, locks []lock, l *List) (grants []grant) {
+	index := policy.NewRuleIndex(len(allowed))
+	index.Add(policy.AllowList, allowed)
+	// A project's entries count only where no other settings set up the sandbox.
+	locks = append(slices.Clone(locks), lock{lookup(inScope(files, User, Managed), "sandbox"), User})
+	for _, f := range files {
+		for _, g := range l.grants(claudeDialect, l.claudeRequests(f, f.Root.Get("sandbox", "network", "allow"), "read")) {
+			if !isCovered(index, &g.host) {
+				l.remark(g.host.Source, Warning, LeftOut, `"allow" does nothing on Linux and Windows, so %q is not allowed; hosts go in sandbox.network.allowedDomains`, g.host)
+				g.rules = nil
+			}
+			if len(l.unlessLocked(f, []policy.Rule{g.host}, locks...)) > 0 {
+				grants = append(grants, g)
+			}
 		}
 	}
-	l.keep(section)
+	return grants
+}
+
+func isCovered(index policy.RuleIndex, rule *policy.Rule) bool {
+	for other := range index.Around(rule) {
+		if other.Covers(policy.Listed{Rule: rule}) {
+			return true
+		}
+	}
+	return false
 }
 
 var errFetchRule = errors.New("Claude Code matches only WebFetch(domain:HOST); write it so") //nolint:staticcheck // a name
@@ -87,7 +120,7 @@ func (claude) fetches(f *File, node *document.Node, list policy.List, l *List) S
 			l.remark(entry.Source, Warning, Surprise, "%q lets that tool reach any host, and gives no rule; write WebFetch(domain:HOST) for each", entry.Text)
 		}
 	}
-	return l.translate(claudeDialect, list, hosts)
+	return l.translate(fetchDialect, list, hosts)
 }
 
 func (claude) reviewScope(f *File, l *List) {

@@ -17,15 +17,17 @@ const codexLock = "managed_allowed_domains_only"
 
 var (
 	codexDialect = dialect{
-		tool: "Codex", marks: map[string]policy.Scope{"*.": policy.Subdomains, "**.": policy.Tree}, ports: ignoredPorts, globs: true,
+		tool: "Codex", marks: map[string]policy.Scope{"*.": policy.Subdomains, "**.": policy.Tree}, ports: ignoredPorts, stars: starCrossesDots,
 	}
-	codexNetworkKeys = []string{"enabled", "mode", "domains", "allowed_domains", "denied_domains"}
-	codexLayout      = layout{
+	codexNetworkKeys = strings.Fields(`enabled mode domains allowed_domains denied_domains unix_sockets allow_unix_sockets
+		allow_local_binding allow_upstream_proxy dangerously_allow_all_unix_sockets dangerously_allow_non_loopback_proxy
+		proxy_url socks_url enable_socks5 enable_socks5_udp transparent_tcp mitm credentials credential_broker`)
+	codexLayout = layout{
 		"":                        {"sandbox_mode", "sandbox_workspace_write", "features", "permissions", "default_permissions", "experimental_network"},
 		"sandbox_workspace_write": {"network_access"},
 		"features":                {"network_proxy"},
 		"features.network_proxy":  codexNetworkKeys,
-		"experimental_network":    append(slices.Clone(codexNetworkKeys), codexLock),
+		"experimental_network":    append(slices.Clone(codexNetworkKeys), codexLock, "review_domains", "http_port", "socks_port", "header_injections"),
 		"permissions":             {"*", "network"},
 		"permissions.network":     codexNetworkKeys,
 		"permissions.*":           {"extends", "network"},
@@ -72,7 +74,7 @@ func (c codex) read(files []*File, l *List) {
 	tables := c.tables(files)
 	profiles := c.profilesInUse(files, tables, l)
 	limited := c.limitedMode(files, profiles)
-	lock := lookup(inScope(files, Managed), "experimental_network", codexLock)
+	managedOnly := lock{lookup(inScope(files, Managed), "experimental_network", codexLock).ifTrue(), Managed}
 	replaced := map[string]bool{}
 	for _, table := range tables {
 		allow, deny := c.lists(table, replaced, l)
@@ -83,19 +85,35 @@ func (c codex) read(files []*File, l *List) {
 		case !isInUse:
 			l.shutOut(allow, fmt.Sprintf("the profile %q is not the one in use", table.profile))
 		case limited.Node != nil:
-			l.leaveOutAll(allow, fmt.Sprintf(`mode = "limited" (%s) allows only reads, and egressd cannot see methods; add the host yourself if uploads are acceptable`, placeOf(files, limited)))
+			why := fmt.Sprintf(`mode = "limited" (%s) allows only reads`, placeOf(files, limited))
+			l.keep(Section{policy.AllowList, l.onlyFor("GET|OPTIONS", l.unlessLocked(table.file, allow.Rules, managedOnly), why)})
 		default:
-			l.keepUnlessLocked(table.file, allow, lock)
+			l.keep(Section{policy.AllowList, l.unlessLocked(table.file, allow.Rules, managedOnly)})
 		}
 		if isInUse {
 			l.keep(deny)
+			l.restrict(codexDialect, c.restrictions(table, l), nil)
 		}
 	}
-	if lock.IsTrue() {
-		lock.file.HasList = true
+	if managedOnly.Node != nil {
+		managedOnly.file.HasList = true
 	}
 	c.review(files, tables, l)
 	l.advisePreset("codex")
+}
+
+// restrictions returns the hosts that Codex does not simply allow, though its list may cover them.
+func (codex) restrictions(table codexTable, l *List) (entries []requestEntry) {
+	for _, host := range l.entries(table.file, table.Get("review_domains")) {
+		entries = append(entries, requestEntry{Entry: host, unkept: []string{unkeptQuestion}})
+	}
+	hooks := table.Get("mitm", "hooks")
+	for _, hook := range slices.Concat(hooks.Members(), hooks.Items()) {
+		for _, host := range l.oneOrSeveral(table.file, hook.Get("host")) {
+			entries = append(entries, requestEntry{Entry: host, unkept: []string{"Codex passes only the requests there that a hook matches; write those as rules by hand"}})
+		}
+	}
+	return entries
 }
 
 func (l *List) leaveOutAll(section Section, why string) {

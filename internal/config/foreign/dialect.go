@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/egressd/egressd/policy"
@@ -18,12 +19,22 @@ type dialect struct {
 	marks map[string]policy.Scope
 	ports portUse
 	// urls says that an entry can fix the scheme, and then names exactly its host.
-	urls bool
-	// globs says that an inner "*" crosses dots. Otherwise it matches nothing.
-	globs bool
+	urls  bool
+	stars starUse
+	// ranges says that an allow entry can be a range of addresses.
+	ranges bool
 	// ours says that the syntax is egressd's, so an entry that does not parse is an Error.
 	ours bool
 }
+
+// starUse is what a "*" inside a name matches.
+type starUse uint8
+
+const (
+	starMatchesNothing starUse = iota
+	starCrossesDots
+	starWithinLabel // as egressd's does
+)
 
 type portUse uint8
 
@@ -103,7 +114,7 @@ func (d dialect) parse(text string, list policy.List) (policy.Rule, error) {
 	if err := rule.Validate(list); err != nil {
 		// Named as it was typed, which the folded rule may not resemble.
 		if cause := errors.Unwrap(err); cause != nil {
-			err = fmt.Errorf("%q: %w", text, cause)
+			err = fmt.Errorf("%q: %w%s", text, cause, presetHint(rule.Pattern))
 		}
 		return rule, err
 	}
@@ -113,18 +124,39 @@ func (d dialect) parse(text string, list policy.List) (policy.Rule, error) {
 	return rule, nil
 }
 
+// presetHint ends a message about a wildcard with the first preset that names hosts under it, if one does.
+func presetHint(wildcard policy.Pattern) string {
+	if !wildcard.IsWildcard() || !strings.Contains(wildcard.Suffix(), ".") {
+		return ""
+	}
+	for _, preset := range policy.Presets() {
+		var hosts []string
+		for _, rule := range preset.Rules() {
+			if wildcard.Matches(rule.Pattern.Base) && !slices.Contains(hosts, rule.Pattern.Base) {
+				hosts = append(hosts, rule.Pattern.Base)
+			}
+		}
+		if hosts != nil {
+			return fmt.Sprintf(" (the preset %s has %s)", preset.Name, strings.Join(hosts, ", "))
+		}
+	}
+	return ""
+}
+
 func (d dialect) readHost(rule *policy.Rule, text string, list policy.List) error {
 	isWebURL := rule.Scheme == policy.TLS || rule.Scheme == policy.HTTP
 	switch {
 	case rule.Kind == policy.SocketRule || rule.Scheme != policy.Other && (!d.urls || !isWebURL):
 		return fmt.Errorf("%s takes a host here, so this matches nothing; write the host alone", d.tool)
-	case rule.Kind == policy.AddressRule && !rule.Prefix.IsSingleIP() && list == policy.AllowList:
+	case strings.Contains(rule.URLPath, "*") || rule.Methods != "":
+		return fmt.Errorf(`%s takes a plain URL here, with no method and no "*" in its path; write it so`, d.tool)
+	case rule.Kind == policy.AddressRule && !rule.Prefix.IsSingleIP() && list == policy.AllowList && !d.ranges:
 		return fmt.Errorf("%s takes no address range here, so this matches nothing; name the hosts", d.tool)
 	case rule.Kind == policy.AddressRule || rule.Pattern.Base == "":
 		return nil
-	case strings.Contains(rule.Pattern.Base, "*") && d.globs:
+	case strings.Contains(rule.Pattern.Base, "*") && d.stars == starCrossesDots:
 		return errGlob
-	case strings.Contains(rule.Pattern.Base, "*"):
+	case strings.Contains(rule.Pattern.Base, "*") && d.stars == starMatchesNothing:
 		return fmt.Errorf(`%s knows no "*" inside a name, so this matches nothing; name the hosts`, d.tool)
 	case rule.Pattern.Scope == policy.Exact:
 		if rule.Scheme == policy.Other {

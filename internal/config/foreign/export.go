@@ -92,33 +92,6 @@ func (x exporter) denials(rules, allowed []policy.Rule, said *List) (entries []s
 // isIPv6 reports whether a rule's addresses could embed IPv4 ones.
 func isIPv6(rule policy.Rule) bool { return rule.Prefix.Addr().Is6() }
 
-// conflictsOf maps each allow rule that overlaps a deny rule to one such rule.
-func conflictsOf(allowed, denied []policy.Rule) map[*policy.Rule]*policy.Rule {
-	conflicts := map[*policy.Rule]*policy.Rule{}
-	if len(denied) == 0 {
-		return conflicts
-	}
-	allows, denies := policy.NewRuleIndex(len(allowed)), policy.NewRuleIndex(len(denied))
-	allows.Add(policy.AllowList, allowed)
-	denies.Add(policy.DenyList, denied)
-	note := func(allow, deny *policy.Rule) {
-		if conflicts[allow] == nil && (policy.Listed{Rule: allow}).Overlaps(policy.Listed{Rule: deny, List: policy.DenyList}) {
-			conflicts[allow] = deny
-		}
-	}
-	for i := range allowed {
-		for deny := range denies.Around(&allowed[i]) {
-			note(&allowed[i], deny.Rule)
-		}
-	}
-	for i := range denied {
-		for allow := range allows.Around(&denied[i]) {
-			note(allow.Rule, &denied[i])
-		}
-	}
-	return conflicts
-}
-
 // spell returns a rule's entries, or nil if the format has none that are faithful. An allow
 // entry is read back as an import would read it, and may not go beyond its rule.
 func (x exporter) spell(rule policy.Listed) []string {

@@ -141,7 +141,7 @@ func (f *File) findSyntax() syntax {
 }
 
 // errUnknown is the Fault of a JSON or YAML file that has no format's keys.
-var errUnknown = errors.New("no list here: the file has none of the keys of Claude Code, sandbox-runtime, node9 or Harden-Runner")
+var errUnknown = errors.New("no list here: the file has none of the keys of Claude Code, sandbox-runtime, node9, Cilium, Harden-Runner or Bullfrog")
 
 func (f *File) findFormat() error {
 	isText := f.syntax == textSyntax

@@ -24,7 +24,7 @@ type Format interface {
 // The formats of JSON, TOML and YAML files, in the order in which they are tried, and those of
 // text lists, which only a name tells apart.
 var (
-	keyedFormats = []Format{codex{}, Native, node9{}, claude{}, srt{}, hardenRunner{}}
+	keyedFormats = []Format{codex{}, Native, node9{}, cilium{}, claude{}, srt{}, bullfrog, hardenRunner}
 	textFormats  = []Format{plain, squid, copilot}
 )
 

@@ -10,7 +10,9 @@ import (
 	"github.com/egressd/egressd/policy"
 )
 
-// describe prints a list's rules, then where an entry was left out (-LINE) or was fatal (!LINE).
+const allWrites = "COPY|DELETE|LOCK|MKCOL|MOVE|OPTIONS|PATCH|POST|PROPFIND|PROPPATCH|PURGE|PUT|QUERY|REPORT|SEARCH|TRACE|UNLOCK"
+
+// describe prints a list's rules, then where an entry was left out (-LINE), narrowed (~LINE) or was fatal (!LINE).
 func describe(l *List) string {
 	var words []string
 	if l.Layer.Mode != nil {
@@ -25,11 +27,11 @@ func describe(l *List) string {
 		}
 	}
 	for _, remark := range l.Remarks {
-		if mark := map[Effect]string{LeftOut: "-", Fatal: "!"}[remark.Effect]; mark != "" {
+		if mark := map[Effect]string{LeftOut: "-", Narrowed: "~", Fatal: "!"}[remark.Effect]; mark != "" {
 			words = append(words, fmt.Sprint(mark, remark.Source.Line))
 		}
 	}
-	return strings.Join(words, " ")
+	return strings.ReplaceAll(strings.Join(words, " "), allWrites, "WRITES")
 }
 
 // readAll takes names and contents in turn.
@@ -64,6 +66,68 @@ var samples = []struct{ name, format, text, want string }{
 		{"network": {"allowedDomains": ["*.a.test:443",],
 		"deniedDomains": ["*:22"], "deniedResolvedAddresses": ["192.0.2.0/24", "fc00::/7"]}}`,
 		"+.a.test:443@2 deny=*:22@3 deny=192.0.2.0/24@3 deny=fc00::/7@3"},
+	{"claude's request rules", "", `{"sandbox": {"network": {"allowedDomains": ["*.a.test", "b.test", "c.test:443"],
+		"deny": ["x.a.test", {"domain": ["y.a.test"], "access": "write"}, {"domain": "z.a.test", "path": "/admin/**"}],
+		"ask": [{"domain": "*-prod.a.test", "when": "true"}],
+		"allow": ["new.test", {"domain": "c.test:443", "access": "read", "path": "/docs"}]}}}`,
+		"+.a.test@1 b.test@1 GET https://c.test/docs@4 deny=x.a.test@2 deny=WRITES https://y.a.test:*/@2 " +
+			"deny=https://z.a.test:*/admin@2 deny=https://z.a.test:*/admin.*@2 deny=*.*-prod.a.test@3 ~3 -4"},
+	{"claude's denial with no domain", "", `{"sandbox": {"network": {"allowedDomains": ["a.test"], "deny": [{"path": "/x"}]}}}`, "a.test@1 !1"},
+	{"claude's star within a label", "", `{"permissions": {"allow": ["WebFetch(domain:upload-*.corp.test)"], "deny": ["WebFetch(domain:*.x*.test)"]}}`,
+		"upload-*.corp.test@1 deny=+.x*.test@1"},
+	{"srt's grants", "", `{"network": {"allowedDomains": ["a.test", "b.test",
+		"*.c.test"],
+		"allowRead": ["a.test", "x.c.test:443/docs/*/v1/**"], "allowWrite": ["d.test", "e.test:80/api"],
+		"askRead": [], "deniedDomains": []}}`,
+		"b.test@1 GET https://a.test/@3 GET http://a.test/@3 GET https://x.c.test/docs/*/v1@3 d.test@3 http://e.test/api@3 -2"},
+	{"srt's grants that cannot be kept", "", `{"network": {"allowedDomains": ["a.test"],
+		"allowWrite": ["a.test/*.json", "b.test/**/x", {"path": "c.test", "when": 1}, "192.0.2.1/x"]}}`, "-2 -2 -2 -2"},
+	{"srt's restrictions", "", `{"network": {"allowedDomains": ["*.a.test"], "denyRead": ["x.a.test", "y.a.test:443/secret*"],
+		"denyWrite": [{"path": "z.a.test/repos/*/hooks", "unless": ["z.a.test/repos/mine/hooks"]}],
+		"askRead": ["api-*.a.test"], "askWrite": ["192.0.2.1"]}}`,
+		"+.a.test@1 deny=x.a.test@1 deny=https://y.a.test:443/secret*@1 deny=WRITES https://z.a.test:*/repos@2 deny=+.a.test@3 deny=192.0.2.1@3 ~2 ~3 ~3"},
+	{"srt with no writes at all", "", `{"network": {"allowedDomains": ["a.test:443", "192.0.2.1"],
+		"denyWrite": ["*"]}}`, "GET https://a.test/@1 -1 ~2"},
+	{"srt's allowed address in a denied range", "", `{"network": {"allowedDomains": ["10.0.0.5:5432", "10.0.0.6"], "deniedResolvedAddresses": ["10.0.0.0/29"]}}`,
+		"10.0.0.5:5432@1 10.0.0.6@1 deny=10.0.0.0/30@1 deny=10.0.0.4@1 deny=10.0.0.5:1-5431@1 deny=10.0.0.5:5433-65535@1 deny=10.0.0.7@1"},
+	{"codex's hosts under review or a hook", "", `[experimental_network]
+		allowed_domains = ["**.a.test"]
+		review_domains = ["prod.a.test"]
+		[permissions.p.network.mitm.hooks.push]
+		host = "git.a.test"`, "*.a.test@2 deny=prod.a.test@3 deny=git.a.test@5 ~3 ~5"},
+	{"bullfrog", "", `jobs:
+  one:
+    steps:
+      - uses: bullfrogsec/bullfrog@v0
+        with:
+          allowed-ips: 192.0.2.0/24
+          allowed-domains: |
+            *.a.test
+            *.com
+`, "+.a.test@8 192.0.2.0/24@6 -9"},
+	{"cilium", "", `kind: Namespace
+---
+kind: CiliumNetworkPolicy
+spec:
+  egress:
+    - toEndpoints: [{matchLabels: {k8s-app: kube-dns}}]
+      toPorts: [{ports: [{port: "53"}], rules: {dns: [{matchPattern: "*"}]}}]
+    - &web
+      toFQDNs: [{matchName: a.test.}, {matchPattern: "*.b.test"}, {matchPattern: "**.c.test"}, {matchPattern: "api-*.d.test"}]
+      toPorts: [{ports: [{port: "443", protocol: TCP}]}]
+    - {<<: *web, toFQDNs: [{matchName: e.test}]}
+    - {toFQDNs: [{matchName: f.test}], toPorts: [{ports: [{port: 9000, endPort: 9010, protocol: UDP}, {port: https}]}]}
+    - {toFQDNs: [{matchName: g.test}], toPorts: [{ports: [{port: "80"}], rules: {http: [{method: GET}]}}]}
+    - toCIDRSet: [{cidr: 192.0.2.0/24, except: [192.0.2.128/25]}]
+    - toEntities: [world, host]
+    - toEndpoints: [{}]
+  egressDeny:
+    - {toCIDR: [198.51.100.0/24], toPorts: [{ports: [{port: "22", protocol: TCP}]}]}
+`, "a.test:443@9 +.c.test:443@9 api-*.d.test:443@9 e.test:443@11 udp://f.test:9000-9010@12 192.0.2.0/25@14 +.b.test:443@9 " +
+		"deny=tcp://198.51.100.0/24:22@18 deny=+.*.b.test@9 -12 -13 -15 -15 -16"},
+	{"cilium's denial of pods", "", "kind: CiliumNetworkPolicy\nspec: {egressDeny: [{toEndpoints: [{}]}]}", "!2"},
+	{"a squid.conf", "", "http_port 3128\nacl ok dstdomain \"/etc/squid/ok.txt\"\nhttp_access allow ok", "!2"},
+	{"a squid.conf with its hosts inside", "squid", "acl bad dstdomain .a.test\nhttp_access deny bad", "!2"},
 	{"codex", "", `[features.network_proxy.domains]
 		"*.a.test" = "allow"
 		"**.B.test" = "allow"
@@ -80,7 +144,7 @@ var samples = []struct{ name, format, text, want string }{
 		permissions.child = {extends = "base", network = {mode = "full", domains = {"b.test" = "allow"}}}
 		permissions.other.network.domains = {"c.test" = "allow"}`, "a.test@2 b.test@3 deny=x.test@2"},
 	{"codex with no profile chosen", "", "permissions.a.network.allowed_domains = ['a.test']\npermissions.b.network.allowed_domains = ['b.test']", "-1 -2"},
-	{"codex's limited mode", "", "[permissions.p.network]\nmode = 'limited'\ndomains = {'a.test' = 'allow', 'b.test' = 'deny'}", "deny=b.test@3 -3"},
+	{"codex's limited mode", "", "[permissions.p.network]\nmode = 'limited'\ndomains = {'a.test' = 'allow', 'b.test' = 'deny'}", "GET|OPTIONS https://a.test/@3 GET|OPTIONS http://a.test/@3 deny=b.test@3"},
 	{"codex's profile loop", "", "default_permissions = 'a'\npermissions.a.extends = 'b'\npermissions.b.extends = 'a'", "!3"},
 	{"codex with no list", "", "model = 'm'", "!1"},
 	{"node9", "", `{"policy": {"egress": {"enabled": true, "mode": "review", "allowPrivate": true, "ssrfStrict": true,
@@ -155,11 +219,14 @@ func TestFormats(t *testing.T) {
 
 func TestMerging(t *testing.T) {
 	const (
-		project = `{"sandbox": {"network": {"allowedDomains": ["p.test"], "deniedDomains": ["d.test"]}}, "permissions": {"allow": ["WebFetch(domain:f.test)"]}}`
-		lock    = `{"sandbox": {"network": {"allowedDomains": ["m.test"], "allowManagedDomainsOnly": true}}}`
-		unlock  = `{"sandbox": {"network": {"allowManagedDomainsOnly": false}}}`
-		config  = "[features.network_proxy]\nallowed_domains = ['p.test']\ndomains = {'d.test' = 'deny'}"
-		require = "[experimental_network]\nallowed_domains = ['m.test']\n"
+		project  = `{"sandbox": {"network": {"allowedDomains": ["p.test"], "deniedDomains": ["d.test"]}}, "permissions": {"allow": ["WebFetch(domain:f.test)"]}}`
+		lock     = `{"sandbox": {"network": {"allowedDomains": ["m.test"], "allowManagedDomainsOnly": true}}}`
+		unlock   = `{"sandbox": {"network": {"allowManagedDomainsOnly": false}}}`
+		strict   = `{"sandbox": {"network": {"allowedDomains": ["m.test"], "strictAllowlist": true}}}`
+		noEscape = `{"sandbox": {"allowUnsandboxedCommands": false, "network": {"allowedDomains": ["m.test"]}}}`
+		own      = `{"sandbox": {"network": {"allowedDomains": ["u.test"]}}}`
+		config   = "[features.network_proxy]\nallowed_domains = ['p.test']\ndomains = {'d.test' = 'deny'}"
+		require  = "[experimental_network]\nallowed_domains = ['m.test']\n"
 	)
 	for _, c := range []struct {
 		files []string
@@ -170,6 +237,11 @@ func TestMerging(t *testing.T) {
 		{[]string{".claude/settings.json", project, ".claude/settings.local.json", lock}, "m.test@1 p.test@1 f.test@1 deny=d.test@1"},
 		{[]string{".claude/settings.json", project, "managed-settings.json", unlock, "managed-settings.d/1.json", lock}, "m.test@1 deny=d.test@1"},
 		{[]string{".claude/settings.json", project, "managed-settings.json", `{"allowManagedPermissionRulesOnly": true}`}, "p.test@1 deny=d.test@1"},
+		{[]string{".claude/settings.json", project, "/home/ada/.claude/settings.json", strict}, "m.test@1 deny=d.test@1"},
+		{[]string{".claude/settings.json", project, "managed-settings.json", strict}, "m.test@1 deny=d.test@1"},
+		{[]string{".claude/settings.json", project, ".claude/settings.local.json", strict}, "m.test@1 p.test@1 f.test@1 deny=d.test@1"},
+		{[]string{".claude/settings.json", project, "/home/ada/.claude/settings.json", noEscape}, "p.test@1 f.test@1 m.test@1 deny=d.test@1"},
+		{[]string{".claude/settings.json", project, "managed-settings.json", noEscape, "/home/ada/.claude/settings.json", own}, "m.test@1 u.test@1 deny=d.test@1"},
 		{[]string{".codex/config.toml", config, "requirements.toml", require}, "m.test@2 p.test@2 deny=d.test@3"},
 		{[]string{".codex/config.toml", config, "requirements.toml", require + codexLock + " = true"}, "m.test@2 deny=d.test@3"},
 		{[]string{"/etc/codex/config.toml", config, ".codex/config.toml", "features.network_proxy.allowed_domains = ['q.test']"}, "q.test@1 deny=d.test@3"},
@@ -178,6 +250,25 @@ func TestMerging(t *testing.T) {
 	} {
 		if got := describe(readAll(nil, c.files...)); got != c.want {
 			t.Errorf("%q:\ngot  %s\nwant %s", c.files, got, c.want)
+		}
+	}
+}
+
+func TestCiliumsStarIsOneLabelDeep(t *testing.T) {
+	for others, want := range map[string]string{
+		"":                               "a.x.test 9.x.test",
+		", {matchName: b.a.x.test}":      "a.x.test 9.x.test b.a.x.test",
+		", {matchPattern: '*.*.x.test'}": "a.x.test 9.x.test b.a.x.test c.a.x.test",
+	} {
+		p, err := policy.New(readAll(nil, "p.yaml", "kind: CiliumNetworkPolicy\nspec: {egress: [{toFQDNs: [{matchPattern: '*.x.test'}"+others+"]}]}").Layer)
+		var allowed []string
+		for _, host := range strings.Fields("x.test a.x.test 9.x.test b.a.x.test c.a.x.test d.b.a.x.test") {
+			if p.Decide(policy.Target{Proto: policy.TLS, Host: host, Port: 443}).Verdict.Passes() {
+				allowed = append(allowed, host)
+			}
+		}
+		if got := strings.Join(allowed, " "); err != nil || got != want {
+			t.Errorf("with %q: got %s, %v", others, got, err)
 		}
 	}
 }

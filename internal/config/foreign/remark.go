@@ -28,6 +28,7 @@ const (
 	NoEffect Effect = iota
 	Surprise        // the policy is faithful, but may not be what its author expects
 	LeftOut         // an allow entry is missing from the policy
+	Narrowed        // more is denied than the entry denies
 	Fatal           // no policy can be made
 )
 
@@ -40,11 +41,12 @@ type Remark struct {
 }
 
 func (r Remark) String() string {
-	if r.Effect == LeftOut {
-		r.Message = "left out: " + r.Message
-	}
+	r.Message = map[Effect]string{LeftOut: "left out: ", Narrowed: "narrowed: "}[r.Effect] + r.Message
 	return printable.String(r.Source.String() + ": " + r.Message)
 }
+
+// IsLoss reports whether the policy allows less than its source does.
+func (r Remark) IsLoss() bool { return r.Effect == LeftOut || r.Effect == Narrowed }
 
 // Compare orders remarks by file and line.
 func (r Remark) Compare(other Remark) int {

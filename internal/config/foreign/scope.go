@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -27,6 +28,9 @@ const dropInFolder = "managed-settings.d"
 
 var managedNames = []string{"managed.toml", "managed-settings.json", "requirements.toml"}
 
+// inSomeonesHome knows a user's settings under sudo too, where the home folder is root's.
+var inSomeonesHome = regexp.MustCompile(`^(/root|/(home|Users)/[^/]+)/(\.claude/settings\.json|\.codex/config\.toml)$`)
+
 // scopeOf goes by names more than by folders, so that a managed file counts as one in the
 // repository that it is deployed from.
 func scopeOf(path string) Scope {
@@ -37,7 +41,7 @@ func scopeOf(path string) Scope {
 		return Managed
 	case strings.Contains(name, ".local."):
 		return Local
-	case slices.Contains(UserFiles(), path):
+	case slices.Contains(UserFiles(), path) || inSomeonesHome.MatchString(filepath.ToSlash(path)):
 		return User
 	case strings.HasSuffix(filepath.ToSlash(folder), "/etc/codex"):
 		return System
@@ -98,6 +102,17 @@ type setting struct {
 func lookup(files []*File, keys ...string) setting {
 	for _, f := range files {
 		if node := f.Root.Get(keys...); node != nil && !node.Is(document.Null) {
+			return setting{node, f}
+		}
+	}
+	return setting{}
+}
+
+// firstWhere returns the first value at keys that passes the test, where lookup would stop at a
+// higher file's. It is for the settings that no other file can loosen.
+func firstWhere(test func(*document.Node) bool, files []*File, keys ...string) setting {
+	for _, f := range files {
+		if node := f.Root.Get(keys...); test(node) {
 			return setting{node, f}
 		}
 	}

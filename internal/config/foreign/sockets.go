@@ -33,8 +33,3 @@ func (l *List) reviewSockets(f *File, all *document.Node, lists ...*document.Nod
 		}
 	}
 }
-
-// reviewRuntimeSockets reads the network table that Claude Code and sandbox-runtime share.
-func (l *List) reviewRuntimeSockets(f *File, network *document.Node) {
-	l.reviewSockets(f, network.Get("allowAllUnixSockets"), network.Get("allowUnixSockets"))
-}

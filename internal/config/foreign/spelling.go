@@ -11,11 +11,19 @@ import (
 )
 
 // layout gives the keys that matter to the network, by the dotted path of their table, in which
-// "*" is any name. Tools gain keys all the time, so one that resembles none of these passes.
+// "*" is any name. A network section lists all of its keys, and any other is reported. Elsewhere
+// tools gain keys all the time, so one that resembles none of these passes.
 type layout map[string][]string
 
 // listLikeKey matches what people guess that a list of hosts is called.
 var listLikeKey = regexp.MustCompile(`(?i)^((allow|den|block)\w*(hosts|domains|urls|endpoints)|(allow|deny|white|black|block)_?list|allow|deny|hosts|domains)$`)
+
+var (
+	networkSection = regexp.MustCompile(`(network|network_proxy|egress)$`)
+	denyLikeKey    = regexp.MustCompile(`(?i)^(den|block|black)`)
+)
+
+const unknownNetworkKey = "is no key that egressd knows, so whatever it allows or denies is not read; correct it, or carry it over by hand"
 
 // review remarks on the keys of table, and of the tables below it, that the tool would ignore.
 func (y layout) review(f *File, table *document.Node, path string, l *List) {
@@ -27,6 +35,8 @@ func (y layout) review(f *File, table *document.Node, path string, l *List) {
 		} else if !slices.Contains(y[path], key) {
 			if hint := y.hint(f, path, member); hint != "" {
 				l.remark(f.at(member), Warning, Surprise, "%.80q does nothing here; %s", member.Key, hint)
+			} else if networkSection.MatchString(path) {
+				l.remark(f.at(member), Warning, Surprise, "%.80q %s", member.Key, unknownNetworkKey)
 			}
 			continue
 		}
@@ -54,14 +64,21 @@ func (y layout) hint(f *File, path string, member *document.Node) string {
 			return "move it to " + cmp.Or(strings.ReplaceAll(other, "*", "NAME"), "the top level")
 		}
 	}
-	if listLikeKey.MatchString(member.Key) && len(member.Children) > 0 {
+	if !listLikeKey.MatchString(member.Key) || len(member.Children) == 0 {
+		return ""
+	} else if !denyLikeKey.MatchString(member.Key) {
 		return "hosts go in " + f.Format.listPlace()
 	}
-	return ""
+	for _, table := range slices.Backward(slices.Sorted(maps.Keys(y))) {
+		if i := slices.IndexFunc(y[table], denyLikeKey.MatchString); i >= 0 {
+			return "denials go in " + joinPath(strings.ReplaceAll(table, "*", "NAME"), y[table][i])
+		}
+	}
+	return "this tool takes no denials"
 }
 
 // commonWords are keys that say too little to be called misplaced.
-var commonWords = []string{"allow", "deny", "ask", "enabled", "mode", "*"}
+var commonWords = []string{"allow", "deny", "ask", "enabled", "mode", "default", "credentials", "*"}
 
 func joinPath(path, key string) string { return strings.TrimPrefix(path+"."+key, ".") }
 

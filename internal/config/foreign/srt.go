@@ -1,15 +1,27 @@
 package foreign
 
-import "github.com/egressd/egressd/policy"
+import (
+	"slices"
+	"strings"
+
+	"github.com/egressd/egressd/internal/config/document"
+	"github.com/egressd/egressd/policy"
+)
 
 // srt is the settings file of Anthropic's sandbox-runtime.
 type srt struct{}
 
+// runtimeKeys are the keys of the network table that Claude Code and sandbox-runtime share.
+const runtimeKeys = `allowedDomains deniedDomains strictAllowlist tlsTerminate httpProxyPort socksProxyPort
+	allowUnixSockets allowAllUnixSockets allowLocalBinding allowLocalPorts allowMachLookup `
+
 var (
 	srtDialect = dialect{tool: "sandbox-runtime", marks: starIsSubdomains, ports: onePort}
 	srtLayout  = layout{
-		"":        {"network"},
-		"network": {"allowedDomains", "deniedDomains", "deniedResolvedAddresses"},
+		"": {"network"},
+		"network": strings.Fields(runtimeKeys + `deniedResolvedAddresses allowRead allowWrite askRead askWrite denyRead denyWrite
+			default deniedDomainReasons ruleCallbacks mitmProxy parentProxy filterRequest allowPlaintextHeaderSet
+			stripResponseHeaders refuseOpaqueTunnels requireHostMatch ambiguousRequestTarget`),
 	}
 )
 
@@ -21,14 +33,46 @@ func (srt) recognises(f *File) bool {
 	return f.syntax == jsonSyntax && f.hasAny("network", "filesystem", "allowedDomains")
 }
 
-func (srt) read(files []*File, l *List) {
+func (s srt) read(files []*File, l *List) {
 	for _, f := range files {
 		srtLayout.review(f, f.Root, "", l)
 		network := f.Root.Get("network")
-		l.keep(l.hosts(f, network.Get("allowedDomains"), srtDialect, policy.AllowList))
+		listed := l.hosts(f, network.Get("allowedDomains"), srtDialect, policy.AllowList).Rules
 		l.keep(l.hosts(f, network.Get("deniedDomains"), srtDialect, policy.DenyList))
-		l.keep(l.hosts(f, network.Get("deniedResolvedAddresses"), srtDialect, policy.DenyList))
-		l.reviewRuntimeSockets(f, network)
+		// The ranges bind only what a name resolves to, so an address that is itself allowed stays open.
+		ranges := l.hosts(f, network.Get("deniedResolvedAddresses"), srtDialect, policy.DenyList).Rules
+		allowed := s.readRequests(f, network, listed, l)
+		l.keep(Section{policy.DenyList, l.cutRanges(f, ranges, newHoles(listed))})
+		l.keep(Section{policy.AllowList, allowed})
+		l.reviewRuntime(f, network)
 	}
 	l.advisePreset("claude")
+}
+
+// readRequests returns the allow rules that the read and write lists leave or add.
+func (srt) readRequests(f *File, network *document.Node, allowed []policy.Rule, l *List) []policy.Rule {
+	list := func(key string, byMethod bool) []requestEntry { return l.srtRequests(f, network.Get(key), byMethod) }
+	grants := slices.Concat(list("allowRead", true), list("allowWrite", false))
+	restrictions := slices.Concat(list("denyRead", false), list("denyWrite", true),
+		needingApproval(list("askRead", false)), needingApproval(list("askWrite", true)))
+	entries := slices.Concat(grants, restrictions)
+	f.HasList = f.HasList || len(entries) > 0
+	inspected := slices.IndexFunc(entries, func(e requestEntry) bool { return e.byMethod || e.path != "" })
+	if terminate := network.Get("tlsTerminate"); inspected >= 0 && terminate == nil {
+		l.remark(entries[inspected].Source, Warning, Surprise,
+			"without network.tlsTerminate, sandbox-runtime refuses every request to a host that has such a rule, while a guard follows the rule; set it")
+	} else if excluded := terminate.Get("excludeDomains"); inspected >= 0 && len(excluded.Items()) > 0 {
+		l.remark(f.at(excluded), Note, Surprise, "sandbox-runtime refuses an excluded host that has a rule on requests, while a guard follows the rule")
+	}
+	return l.restrict(srtDialect, restrictions, l.withGrants(allowed, l.grants(srtDialect, grants)))
+}
+
+// reviewRuntime remarks on the ways round the lists that Claude Code and sandbox-runtime share.
+func (l *List) reviewRuntime(f *File, network *document.Node) {
+	l.reviewSockets(f, network.Get("allowAllUnixSockets"), network.Get("allowUnixSockets"))
+	for _, key := range []string{"httpProxyPort", "socksProxyPort"} {
+		if port := network.Get(key); port.Is(document.Number) {
+			l.remark(f.at(port), Warning, Surprise, "%s hands the filtering to another proxy, whose rules are not in this file; remove it to have these lists enforced", key)
+		}
+	}
 }

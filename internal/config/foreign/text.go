@@ -27,7 +27,7 @@ var (
 	squid = &textList{name: "squid", dialect: dialect{tool: "Squid", marks: map[string]policy.Scope{".": policy.Tree}}}
 	// copilot is the coding agent's custom allowlist, and gh-aw-firewall's file.
 	copilot = &textList{name: "copilot", preset: "copilot", dialect: dialect{
-		tool: "Copilot", bare: policy.Tree, marks: starIsSubdomains, ports: onePort, urls: true, globs: true,
+		tool: "Copilot", bare: policy.Tree, marks: starIsSubdomains, ports: onePort, urls: true, stars: starCrossesDots,
 	}}
 )
 
@@ -41,6 +41,9 @@ func (*textList) recognises(*File) bool { return false }
 
 func (t *textList) read(files []*File, l *List) {
 	for _, f := range files {
+		if l.refuseSquidConf(f) {
+			continue
+		}
 		lines, ok := t.lines(f, l)
 		if !ok {
 			continue

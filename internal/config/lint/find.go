@@ -20,7 +20,7 @@ var (
 	// likelyPath matches names that other programs use too. Such a file is ours if it has one of
 	// the likelyWords, or opens with a key of a policy.
 	likelyPath    = regexp.MustCompile(`/((policy|managed|requirements)\.toml|\.github/workflows/[^/]+\.ya?ml|action\.ya?ml)$`)
-	likelyWords   = []string{"/harden-runner@", "allowed-endpoints", "experimental_network", "allowed_sandbox_modes"}
+	likelyWords   = []string{"/harden-runner@", "/bullfrog@", "allowed-endpoints", "experimental_network", "allowed_sandbox_modes"}
 	policyOpening = regexp.MustCompile(`\A(\s|#.*\n)*((` + strings.Join(foreign.NativeKeys(), "|") + `)\s*=|\[secrets\.)`)
 
 	hiddenFolders  = []string{".claude", ".codex", ".node9", ".egressd", ".github", ".devcontainer"}

@@ -1,6 +1,7 @@
 package lint
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 
@@ -19,6 +20,9 @@ func Hosts(list *foreign.List, owned []string) []foreign.Remark {
 	for _, section := range list.Sections {
 		for _, rule := range section.Rules {
 			findings = append(findings, judge(rule, section.List, owned)...)
+			if section.List == policy.AllowList {
+				findings = append(findings, local(rule, list.Layer)...)
+			}
 		}
 	}
 	return findings
@@ -31,7 +35,7 @@ func judge(rule policy.Rule, list policy.List, owned []string) []foreign.Remark 
 		return address(rule, list)
 	case rule.Pattern.IsWildcard():
 		return wildcard(rule, owned)
-	case TakesUploads(rule.Pattern.Base):
+	case isOpenToUploads(rule):
 		return []foreign.Remark{uploads(rule)}
 	}
 	return nil
@@ -61,10 +65,38 @@ func wildcard(rule policy.Rule, owned []string) []foreign.Remark {
 	case isWhole && !slices.Contains(owned, domain):
 		return []foreign.Remark{finding(rule.Source, foreign.Warning,
 			"a wildcard over %s allows the whole domain; name the hosts that you need, or pass --owned %[1]s if it is yours", domain)}
-	case rule.Pattern.Scope == policy.Tree && TakesUploads(rule.Pattern.Base):
+	case rule.Pattern.Scope == policy.Tree && isOpenToUploads(rule):
 		return []foreign.Remark{uploads(rule)}
 	}
 	return nil
+}
+
+// isOpenToUploads passes a rule that only reads, or that names a path such as one account's.
+func isOpenToUploads(rule policy.Rule) bool {
+	return TakesUploads(rule.Pattern.Base) && rule.URLPath == "" && !onlyReads.MatchString(string(rule.Methods))
+}
+
+var (
+	onlyReads = regexp.MustCompile(`^((GET|HEAD|OPTIONS)\|?)+$`)
+	// engineHost matches the names that container engines give their own machine.
+	engineHost = regexp.MustCompile(`^(host|gateway)\.[a-z-]+\.internal$`)
+)
+
+// local remarks on an allow rule for this machine, which opens more or less than it seems to.
+func local(rule policy.Rule, layer policy.Layer) []foreign.Remark {
+	var remark foreign.Remark
+	switch isLoopback := rule.Pattern.Base == "localhost" || rule.Prefix.Addr().IsLoopback(); {
+	case isLoopback && !rule.HasPorts() && rule.Scheme != policy.TLS && rule.Scheme != policy.HTTP:
+		remark = finding(rule.Source, foreign.Warning,
+			"%s opens every port of this machine's loopback, where a local service may act for the agent; give the port, as in localhost:3000", rule)
+	case engineHost.MatchString(rule.Pattern.Base) && (layer.Strict == nil || layer.Strict.Value):
+		remark = finding(rule.Source, foreign.Warning,
+			`%s has a private address, which a guard refuses for an allowed name; write exempt = ["%s:PORT"] in the policy`, rule, rule.Pattern.Base)
+	default:
+		return nil
+	}
+	remark.Effect = foreign.Surprise
+	return []foreign.Remark{remark}
 }
 
 func uploads(rule policy.Rule) foreign.Remark {

@@ -13,6 +13,15 @@ const (
 	tightManaged = `{"sandbox": {` + tightSandbox + `, "network": {"allowManagedDomainsOnly": true}}}`
 )
 
+// aliased returns a workflow in which aliases repeat a step in each of many jobs, ahead of a bad list.
+func aliased(jobs, steps int) string {
+	text := "x: &s {run: make}\ny: &job {steps: [" + strings.Repeat("*s,", steps) + "]}\njobs:\n"
+	for i := range jobs {
+		text += fmt.Sprintf("  j%d: *job\n", i)
+	}
+	return text + "  last: {steps: [{with: {allowed-endpoints: '*.com:443'}}]}"
+}
+
 func TestFindings(t *testing.T) {
 	for _, c := range []struct {
 		files []string // names and contents in turn
@@ -49,6 +58,21 @@ func TestFindings(t *testing.T) {
 		{[]string{"w.yml", "on: {workflow_call: {inputs: {more: {default: '*.com'}}}}\njobs:\n a:\n  strategy: {matrix: {hosts: ['*.github.com', a.test]}}\n" +
 			"  steps: [{with: {allowed-endpoints: '${{ inputs.more }} ${{ matrix.hosts }}'}}]"},
 			[]string{"w.yml:1: error...public suffix", "w.yml:4: error", "w.yml:5: warning...inputs.more", "w.yml:5: warning...matrix.hosts"}},
+		{[]string{"srt.json", `{"network": {"allowedDomains": ["localhost", "localhost:3000",
+			"host.docker.internal:8080",
+			"*.githubusercontent.com"],
+			"blockedHosts": ["a.test"],
+			"throttle": true,
+			"httpProxyPort": 8080}, "throttle": true}`}, []string{
+			"srt.json:1: warning...every port", "srt.json:2: warning...exempt", "srt.json:3: error...the preset github has raw.githubusercontent.com",
+			"srt.json:4: warning...denials go in network.deniedDomains", "srt.json:5: warning...no key that egressd knows", "srt.json:6: warning...another proxy",
+		}},
+		{[]string{"p.toml", `allow = ["GET https://pastebin.com/", "https://gitlab.com/acme",
+			"POST https://paste.rs/"]`}, []string{"p.toml:2: warning...uploads"}},
+		{[]string{"w.yml", "steps:\n- uses: bullfrogsec/bullfrog@v0\n  with: {allowed-domains: '*.com',\n   dns-policy: any}"},
+			[]string{"w.yml:2: warning...audit", "w.yml:3: error", "w.yml:4: warning...DNS"}},
+		{[]string{"w.yml", aliased(500, 500)}, []string{"w.yml:504: error...public suffix"}},
+		{[]string{"w.yml", aliased(2000, 2000)}, []string{"w.yml:...aliases written out"}},
 		{[]string{"s.json", "{\n\"sandbox\": }"}, []string{"s.json:2: error: not valid JSON"}},
 
 		{[]string{"managed-settings.json", tightManaged, ".claude/settings.json", `{"sandbox": {"enabled": false}}`}, nil},

@@ -1,0 +1,89 @@
+package foreign
+
+import (
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/egressd/egressd/policy"
+)
+
+// restrict adds the denials for entries, and returns the allow rules that then remain. Where an
+// entry cannot be kept exactly, more is denied and the entry is named.
+func (l *List) restrict(d dialect, entries []requestEntry, allowed []policy.Rule) []policy.Rule {
+	d.stars = starCrossesDots
+	isReadOnly := false
+	for _, e := range entries {
+		if e.Text == "*" && e.path == "" && e.byMethod {
+			if !isReadOnly {
+				allowed, isReadOnly = l.onlyFor("GET", allowed, e.Source.String()+" allows only reads"), true
+			}
+			l.remark(e.Source, Note, Narrowed, "%s: no rule denies writes to every host, so each allow rule is for GET alone; presets are not", e)
+			continue
+		}
+		rules, unkept, err := e.deniedRules(d)
+		if err != nil {
+			l.leaveOut(d, policy.DenyList, e.Source, err)
+			continue
+		}
+		if l.keep(Section{policy.DenyList, rules}); unkept != nil {
+			l.remark(e.Source, Note, Narrowed, "%s is denied as %q: %s", e, rules[0], strings.Join(unkept, "; "))
+		}
+	}
+	return allowed
+}
+
+func (e requestEntry) deniedRules(d dialect) (rules []policy.Rule, unkept []string, err error) {
+	unkept = slices.Clone(e.unkept)
+	host, err := d.parse(e.Text, policy.DenyList)
+	switch pattern := host.Pattern; {
+	case errors.Is(err, errGlob) && pattern.Scope == policy.Exact && strings.LastIndexByte(pattern.Base, '*') == 0:
+		host.Pattern.Scope = policy.Tree // what the "*" reaches across dots
+	case errors.Is(err, errGlob) && pattern.Suffix() != "":
+		host.Pattern = policy.Pattern{Base: pattern.Suffix(), Scope: policy.Subdomains}
+		unkept = append(unkept, `its "*" crosses dots`)
+	case err != nil:
+		return nil, nil, err
+	}
+	host.Source = e.Source
+	paths, isExact := deniedPaths(e.path)
+	if !isExact {
+		unkept = append(unkept, "its glob crosses segments")
+	}
+	var methods policy.Methods
+	if e.byMethod {
+		methods = writeMethods
+	} else if paths[0] == "" {
+		return []policy.Rule{host}, unkept, nil
+	}
+	origin := host
+	if !origin.HasPorts() {
+		origin.Ports = policy.AllPorts
+	}
+	for _, path := range paths {
+		rule, err := requestRule(origin, policy.TLS, methods, path) // a denial holds for plain HTTP too
+		if err != nil {
+			return []policy.Rule{host}, append(unkept, err.Error()), nil //nolint:nilerr // the whole host is denied instead
+		}
+		rules = append(rules, rule)
+	}
+	return rules, unkept, nil
+}
+
+const writeMethods = "POST|PUT|PATCH|DELETE|OPTIONS|TRACE|QUERY|PROPFIND|PROPPATCH|MKCOL|COPY|MOVE|LOCK|UNLOCK|REPORT|SEARCH|PURGE"
+
+// deniedPaths returns paths that cover all that a restriction's glob does. There "/a" covers
+// "/a.json" too, and a "*" crosses slashes.
+func deniedPaths(glob string) (paths []string, isExact bool) {
+	glob = trimGlob(glob)
+	wild := strings.IndexAny(glob, `*?[%\;# `)
+	switch {
+	case glob == "":
+		return []string{""}, true
+	case wild < 0:
+		return []string{glob, glob + ".*"}, true
+	case strings.HasSuffix(glob[:wild], "/"):
+		return []string{glob[:wild-1]}, false
+	}
+	return []string{glob[:wild] + "*"}, glob[wild:] == "*"
+}
