@@ -20,8 +20,9 @@ func Hosts(list *foreign.List, owned []string) []foreign.Remark {
 	for _, section := range list.Sections {
 		for _, rule := range section.Rules {
 			findings = append(findings, judge(rule, section.List, owned)...)
-			if section.List == policy.AllowList {
-				findings = append(findings, local(rule, list.Layer)...)
+			if section.List == policy.AllowList && engineHost.MatchString(rule.Pattern.Base) && (list.Layer.Strict == nil || list.Layer.Strict.Value) {
+				findings = append(findings, surprise(rule.Source,
+					`%s has a private address, which a guard refuses for an allowed name; write exempt = ["%s:PORT"] in the policy`, rule, rule.Pattern.Base))
 			}
 		}
 	}
@@ -31,6 +32,9 @@ func Hosts(list *foreign.List, owned []string) []foreign.Remark {
 func judge(rule policy.Rule, list policy.List, owned []string) []foreign.Remark {
 	switch {
 	case list == policy.DenyList || rule.Kind == policy.SocketRule:
+	case list == policy.AllowList && opensAllOfLoopback(rule):
+		return []foreign.Remark{surprise(rule.Source,
+			"%s opens every port of this machine's loopback, where a local service may act for the agent; give the port, as in localhost:3000", rule)}
 	case rule.Kind == policy.AddressRule:
 		return address(rule, list)
 	case rule.Pattern.IsWildcard():
@@ -44,9 +48,7 @@ func judge(rule policy.Rule, list policy.List, owned []string) []foreign.Remark 
 func address(rule policy.Rule, list policy.List) []foreign.Remark {
 	switch {
 	case list == policy.ExemptList && !slices.ContainsFunc(policy.Private, rule.Prefix.Overlaps):
-		remark := finding(rule.Source, foreign.Warning, "%s is a public address, so exempting it has no effect; move it to allow", rule)
-		remark.Effect = foreign.Surprise
-		return []foreign.Remark{remark}
+		return []foreign.Remark{surprise(rule.Source, "%s is a public address, so exempting it has no effect; move it to allow", rule)}
 	case list == policy.AllowList && rule.Prefix.Bits() < widestRange && !policy.IsPrivate(rule.Prefix):
 		return []foreign.Remark{finding(rule.Source, foreign.Warning,
 			"%s holds anyone's hosts, and an address rule checks no name; list the ranges that you need", rule)}
@@ -82,21 +84,9 @@ var (
 	engineHost = regexp.MustCompile(`^(host|gateway)\.[a-z-]+\.internal$`)
 )
 
-// local remarks on an allow rule for this machine, which opens more or less than it seems to.
-func local(rule policy.Rule, layer policy.Layer) []foreign.Remark {
-	var remark foreign.Remark
-	switch isLoopback := rule.Pattern.Base == "localhost" || rule.Prefix.Addr().IsLoopback(); {
-	case isLoopback && !rule.HasPorts() && rule.Scheme != policy.TLS && rule.Scheme != policy.HTTP:
-		remark = finding(rule.Source, foreign.Warning,
-			"%s opens every port of this machine's loopback, where a local service may act for the agent; give the port, as in localhost:3000", rule)
-	case engineHost.MatchString(rule.Pattern.Base) && (layer.Strict == nil || layer.Strict.Value):
-		remark = finding(rule.Source, foreign.Warning,
-			`%s has a private address, which a guard refuses for an allowed name; write exempt = ["%s:PORT"] in the policy`, rule, rule.Pattern.Base)
-	default:
-		return nil
-	}
-	remark.Effect = foreign.Surprise
-	return []foreign.Remark{remark}
+func opensAllOfLoopback(rule policy.Rule) bool {
+	isLoopback := rule.Pattern.Base == "localhost" || rule.Prefix.Addr().IsLoopback()
+	return isLoopback && !rule.HasPorts() && rule.Scheme != policy.TLS && rule.Scheme != policy.HTTP
 }
 
 func uploads(rule policy.Rule) foreign.Remark {

@@ -80,3 +80,10 @@ func modes(layer policy.Layer, format foreign.Format) []foreign.Remark {
 func finding(source policy.Source, level foreign.Level, format string, args ...any) foreign.Remark {
 	return foreign.Remark{Source: source, Level: level, Message: fmt.Sprintf(format, args...)}
 }
+
+// surprise is a warning that is shown whenever the policy is used, and not only in a check.
+func surprise(source policy.Source, format string, args ...any) foreign.Remark {
+	remark := finding(source, foreign.Warning, format, args...)
+	remark.Effect = foreign.Surprise
+	return remark
+}
