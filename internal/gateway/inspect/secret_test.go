@@ -86,7 +86,7 @@ func TestEveryEchoIsScrubbedWhereverItIsCut(t *testing.T) {
 			text := "before " + spelling + " between " + spelling
 			for size := 1; size <= len(text); size++ {
 				got := scrubInPieces(secrets, text, size)
-				if len(got) != len(text) || !strings.Contains(got, " between ") || strings.Contains(got, spelling[len(spelling)/2:][:4]) {
+				if len(got) != len(text) || !strings.Contains(got, " between ") || strings.Contains(got, spelling[len(spelling)/2:][:len(spelling)/3]) {
 					t.Fatalf("in pieces of %d, %s became %s", size, text, got)
 				}
 			}
