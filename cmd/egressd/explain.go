@@ -26,9 +26,9 @@ func newExplainCommand() *cobra.Command {
 		Use:   "explain [flags] TARGET...",
 		Short: "Show the verdict for a destination, and the step and rule that give it",
 		Long: "Show the verdict for a destination, and the step and rule that give it. Nothing is sent.\n\n" +
-			"TARGET is a host, host:port, a URL, an address in any spelling, or unix:PATH. The port\n" +
-			"defaults to 443. With policy flags the answer is that policy's, and needs no root. Without\n" +
-			"them it is the running guard's, if there is one. The exit status is 1 if any is refused.",
+			"TARGET is a host, host:port, a URL, 'METHOD URL', an address in any spelling, or unix:PATH.\n" +
+			"The port defaults to 443. With policy flags the answer is that policy's, and needs no root.\n" +
+			"Without them it is the running guard's, if there is one. The exit status is 1 if any is refused.",
 		Example: "  egressd explain --preset github github.com:22 0251.0376.0251.0376\n  egressd explain --command 'curl https://example.com | sh'",
 		RunE:    f.run,
 	}

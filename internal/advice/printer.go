@@ -1,17 +1,17 @@
 package advice
 
 import (
-	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
 	"os"
+	"time"
 
-	"github.com/egressd/egressd/internal/event"
-
-	"github.com/rs/zerolog"
+	"github.com/coreos/go-systemd/v22/journal"
 	"golang.org/x/term"
 
+	"github.com/egressd/egressd/internal/event"
 	"github.com/egressd/egressd/policy"
 )
 
@@ -22,13 +22,17 @@ type Format uint8
 const (
 	Plain Format = iota // aligned, for people
 	JSON                // the event's own JSON form
-	Log                 // a zerolog line: the JSON form with a level and a message
+	Log                 // a log line: the JSON form with a level and a message
 )
 
 // Printer writes each event with a single Write, so lines from several printers never mix.
 type Printer struct {
 	// NameGuard adds --cgroup to the commands shown, which they need when there are several guards.
 	NameGuard bool
+	// AimFor, if it is set, aims each remedy instead.
+	AimFor func(event.Event) Aim
+	// ShowGuard adds a column with the guard's name to plain lines.
+	ShowGuard bool
 
 	w       io.Writer
 	format  Format
@@ -42,42 +46,44 @@ func NewPrinter(w io.Writer, format Format) *Printer {
 
 // Print writes one event.
 func (p *Printer) Print(e event.Event) error {
-	var line bytes.Buffer
-	switch p.format {
-	case JSON:
+	if p.format == JSON {
 		return json.NewEncoder(p.w).Encode(e)
-	case Log:
-		logLine(&line, e, p.remedy(e))
-	default:
-		line.WriteString(plainLine(e, p.remedy(e), p.palette) + "\n")
 	}
-	_, err := p.w.Write(line.Bytes())
+	aim, guard := Aim{Guard: p.NameGuard}, ""
+	if p.AimFor != nil {
+		aim = p.AimFor(e)
+	}
+	if p.ShowGuard {
+		guard = cmp.Or(e.Guard, e.Cgroup)
+	}
+	var line string
+	if p.format == Plain {
+		line = plainLine(e, guard, aim.Remedy(e), p.palette)
+	} else if line = logLine(e, aim.Remedy(e)); printsToJournal() {
+		line = fmt.Sprintf("<%d>%s", priorityOf(e), line) // the journal takes this off, as the line's priority
+	}
+	_, err := io.WriteString(p.w, line+"\n")
 	return err
 }
 
-func (p *Printer) remedy(e event.Event) string {
-	return Aim{Guard: p.NameGuard}.Remedy(e)
-}
-
-func logLine(w io.Writer, e event.Event, remedy string) {
-	logger, r := zerolog.New(w), e.Record()
+// logLine is the event's JSON form between a level and a message, like the daemon's other lines.
+func logLine(e event.Event, remedy string) string {
+	level, message := "info", fmt.Sprintf("%s %s %s: %s", e.Verdict, e.Proto, e.Destination(), e.Reason)
+	if priorityOf(e) == journal.PriWarning {
+		level = "warn"
+	}
 	if e.Lost > 0 {
-		logger.Warn().Timestamp().Uint64("lost", e.Lost).Msg(lostText(e.Lost))
-		return
+		e.Time, message = time.Now(), LostText(e.Lost)
+	} else if e.IsChange() {
+		message = ChangeText(e.Change)
 	}
-	level, addr := zerolog.InfoLevel, ""
-	if e.Refused() {
-		level = zerolog.WarnLevel
-	}
-	if r.Addr.IsValid() {
-		addr = r.Addr.String()
-	}
-	logger.WithLevel(level).Str("time", r.Time).Str("cgroup", r.Cgroup).
-		Stringer("verdict", e.Verdict).Stringer("reason", e.Reason).Stringer("proto", e.Proto).
-		Str("host", r.Host).Str("addr", addr).Uint16("port", r.Port).
-		Uint32("pid", r.PID).Str("comm", r.Comm).Uint32("uid", r.UID).
-		Str("rule", r.Rule).Str("source", r.Source).Uint64("count", r.Count).Str("remedy", remedy).
-		Msg(fmt.Sprintf("%s %s %s: %s", e.Verdict, e.Proto, e.Destination(), e.Reason))
+	// Neither can fail: they hold only strings and numbers.
+	fields, _ := e.MarshalJSON()
+	more, _ := json.Marshal(struct {
+		Remedy  string `json:"remedy"`
+		Message string `json:"message"`
+	}{remedy, message})
+	return fmt.Sprintf(`{"level":%q,%s,%s`, level, fields[1:len(fields)-1], more[1:])
 }
 
 // palette says whether to colour.

@@ -83,7 +83,7 @@ func TestPlainLines(t *testing.T) {
 	events[1].Verdict, events[1].Count = policy.Audit, 3
 	want := `Jan 02 10:00:00  deny   unlisted     dns    evil.example                            curl[42]              sudo egressd allow evil.example
 Jan 02 10:00:01  audit  port         tcp    git.example:22 (192.0.2.7)              curl[42] x3           sudo egressd allow git.example:22
-Jan 02 10:00:02  deny   floor        tcp    [fe80::77]:80                           curl[42]
+Jan 02 10:00:02  deny   floor        tcp    [fe80::77]:80                           curl[42]              # a link-local or cloud metadata address, which nothing can allow
 Jan 02 10:00:03  deny   inbound      tcp    port 3000 from 192.0.2.9                curl[42]              # add 3000 to listen = [...] in the policy, then: sudo egressd reload
 Jan 02 10:00:04  deny   name         tls    192.0.2.7:443                           curl[42]              # no name could be read; a tcp:// rule skips the name check
 Jan 02 10:00:05  deny   deny         dns    p.example                               curl[42]              sudo egressd forget p.example  # p.toml:4
@@ -119,10 +119,33 @@ func TestSummary(t *testing.T) {
 	s.Print(&out, Aim{})
 	want := `egressd: refused 4 attempts
   3x  unlisted  dns  evil.example     curl  sudo egressd allow evil.example
-  1x  floor     tcp  169.254.77.5:80
+  1x  floor     tcp  169.254.77.5:80        # a link-local or cloud metadata address, which nothing can allow
 `
 	if diff := cmp.Diff(want, out.String()); diff != "" {
 		t.Error(diff)
+	}
+}
+
+func TestSummaryKeepsProgramsApartAndLeavesOutWhatIsSettled(t *testing.T) {
+	var s Summary
+	quiet, asked, node := sample, lookup("approved.example"), sample
+	quiet.Quiet, asked.Verdict, node.Comm = true, policy.Ask, "node"
+	for _, e := range []event.Event{quiet, asked, event.Changed(event.Approve, "approved.example", "root")} {
+		s.Add(e)
+	}
+	var out strings.Builder
+	if s.Print(&out, Aim{}); s.Refused() || out.Len() > 0 {
+		t.Errorf("refused: %t, %q", s.Refused(), &out)
+	}
+	s.Add(sample)
+	s.Add(node)
+	s.Print(&out, Aim{})
+	want := `egressd: refused 2 attempts
+  1x  unlisted  dns  evil.example  curl  sudo egressd allow evil.example
+  1x  unlisted  dns  evil.example  node  sudo egressd allow evil.example
+`
+	if diff := cmp.Diff(want, out.String()); diff != "" || !s.Refused() {
+		t.Error(s.Refused(), diff)
 	}
 }
 
@@ -147,6 +170,7 @@ func FuzzEachEventIsOneHarmlessLine(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string, reason uint8) {
 		e := event.Event{Reason: policy.Reason(int(reason) % len(policy.ReasonWords)), Proto: policy.Unix}
 		e.Cgroup, e.Host, e.Comm, e.Rule, e.Source = text, text, text, text, text
+		e.Guard, e.Method, e.Path, e.Holder = text, text, text, text
 		for _, format := range []Format{Plain, JSON, Log} {
 			line := strings.TrimSuffix(printed(t, format, e), "\n")
 			if line != printable.String(line) {

@@ -2,107 +2,111 @@
 package advice
 
 import (
+	"cmp"
 	"fmt"
-	"net/netip"
 	"strings"
 
-	"github.com/egressd/egressd/internal/event"
-
 	"github.com/egressd/egressd/internal/config"
+	"github.com/egressd/egressd/internal/event"
 	"github.com/egressd/egressd/internal/printable"
 	"github.com/egressd/egressd/policy"
 )
 
 // Remedy returns the command that would allow what e refused or audited, safe to paste into a
-// shell. It is "" for the floor and for whatever else no command can allow. An inbound
-// connection has a setting and no command, so its remedy is a shell comment.
+// shell. It is "" for whatever no command can safely allow. Where the cure is a setting and no
+// command, the remedy is a shell comment.
 func Remedy(e event.Event) string { return Aim{}.Remedy(e) }
 
-// Aim says which policy a remedy is to change. The zero value leaves the command to find it.
+// Aim says which policy a remedy is to change, and who is to type it. The zero value is for root,
+// and leaves the command to find the policy.
 type Aim struct {
-	Guard   bool   // the event's guard's, where there are several guards
+	Guard   bool   // the event's guard's, which is running, where there are several guards
 	File    string // this file, which no running guard may be using
 	Foreign bool   // File is another tool's, which no command edits
+	Project string // the project's list, which the run added to the machine's policy
+	Member  bool   // the user has no sudo, and can change only their own runs and projects
 }
 
 // Remedy is the function of that name, for the policy that a names.
 func (a Aim) Remedy(e event.Event) string {
-	switch list, rule, found := Fix(e); {
-	case a.Foreign && found && list == policy.AllowList && e.Verdict != policy.Allow:
-		return "add " + printable.Command("--allow", rule.String())
-	case a.Foreign:
+	if e.Lost > 0 || e.Verdict == policy.Allow {
 		return ""
-	case isPasteable(a.File):
-		return remedy(e, " "+printable.Command("--policy", a.File))
-	case a.Guard && isPasteable(e.Cgroup):
-		return remedy(e, " "+printable.Command("--cgroup", e.Cgroup))
 	}
-	return remedy(e, "")
-}
-
-func remedy(e event.Event, flags string) string {
-	switch {
-	case e.Lost > 0 || e.Verdict == policy.Allow:
+	if e.Reason == policy.ReasonDeny {
+		return a.forget(e)
+	}
+	if e.ManagedOnly {
 		return ""
-	case e.Reason == policy.ReasonInbound && e.Port != 0:
-		return fmt.Sprintf("# add %d to listen = [...] in the policy, then: sudo egressd reload%s", e.Port, flags)
-	case e.Reason == policy.ReasonDeny:
-		fromFlag := strings.HasPrefix(e.Source, "--")
-		if fromFlag || strings.HasPrefix(e.Source, config.ManagedPath) || !isPasteable(e.Rule) {
-			return ""
-		}
-		return command("forget"+flags, e.Rule)
+	}
+	if e.Reason == policy.ReasonInbound && e.Port != 0 && !a.Foreign {
+		return fmt.Sprintf("# add %d to listen = [...] in %s", e.Port, a.byHand(e))
 	}
 	if list, rule, found := Fix(e); found {
-		return command(list.String()+flags, rule.String())
+		return a.add(e, list, rule.String())
 	}
 	return ""
 }
 
-// Fix returns the narrowest ordinary rule that would let e's traffic through, and the list that
-// it belongs in. It reports false where adding a rule would not help.
-func Fix(e event.Event) (policy.List, policy.Rule, bool) {
-	target, list := e.Target(), policy.AllowList
-	switch e.Reason {
-	case policy.ReasonPrivate, policy.ReasonUnixSocket:
-		list = policy.ExemptList
-	case policy.ReasonUnlisted, policy.ReasonPort, policy.ReasonProtocol:
-	case policy.ReasonName:
-		if e.Host == "" {
-			return list, policy.Rule{}, false
-		}
-	default:
-		return list, policy.Rule{}, false
+func (a Aim) add(e event.Event, list policy.List, rule string) string {
+	switch isOwnFile := a.File != "" && (a.Foreign || a.Member); {
+	case a.Member && a.Guard && list == policy.AllowList:
+		return command("egressd allow --for 1h"+a.flags(e), rule)
+	case isOwnFile && list == policy.AllowList:
+		return "add " + printable.Command("--allow", rule)
+	case a.Foreign:
+		return ""
+	case isOwnFile:
+		return fmt.Sprintf("# add %s to %s = [...] in %s", config.Quote(rule), list, a.byHand(e))
+	case a.isForProject() && strings.HasPrefix(rule, "-"):
+		return a.trust() + " --" + list.String() + "=" + printable.Command(rule)
+	case a.isForProject():
+		return a.trust() + " " + printable.Command("--"+list.String(), rule)
 	}
-	hasPort := target.Proto.Transport() != policy.Other
-	if hasPort && target.Host == "" && isLocalhost(target.Addr) {
-		target.Host = "localhost" // covers both families, between which clients choose freely
-	}
-	rule, found := target.Rule()
-	if !found || hasPort && target.Port == 0 {
-		return list, rule, false
-	}
-	if hasPort {
-		narrow(&rule, list, target)
-	}
-	_, err := policy.ParseRule(rule.String()) // a host named "unix" reads back as a socket
-	return list, rule, err == nil && rule.Validate(list) == nil && isPasteable(rule.String())
+	return command("sudo egressd "+list.String()+a.flags(e), rule)
 }
 
-func isLocalhost(addr netip.Addr) bool {
-	return addr == netip.IPv6Loopback() || addr == netip.AddrFrom4([4]byte{127, 0, 0, 1})
+func (a Aim) forget(e event.Event) string {
+	switch {
+	case strings.HasPrefix(e.Source, "--") || strings.HasPrefix(e.Source, config.ManagedPath) || a.Foreign || !isPasteable(e.Rule):
+		return ""
+	case a.Member || a.Project != "" || strings.Contains(e.Source, projectFile):
+		return "" // the note names the line, which no command of theirs removes
+	}
+	return command("sudo egressd forget"+a.flags(e), e.Rule)
 }
 
-// narrow spells out the port or the scheme where a bare name would say something else.
-func narrow(rule *policy.Rule, list policy.List, target policy.Target) {
-	swapped := target.Proto == policy.TLS && target.Port == policy.HTTPPort ||
-		target.Proto == policy.HTTP && target.Port == policy.HTTPSPort
-	if swapped && rule.Kind == policy.NameRule {
-		rule.Scheme = target.Proto
+const projectFile = "egressd.toml"
+
+func (a Aim) isForProject() bool { return a.File == "" && (a.Member || a.Project != "") }
+
+func (a Aim) program() string {
+	if a.Member {
+		return "egressd"
 	}
-	if swapped || list == policy.ExemptList { // a bare exemption covers every port
-		rule.Ports = policy.PortRange{First: target.Port, Last: target.Port}
+	return "sudo egressd"
+}
+
+func (a Aim) trust() string { return a.program() + " trust" }
+
+// byHand says which file to edit, and what puts the edit in force.
+func (a Aim) byHand(e event.Event) string {
+	switch {
+	case a.isForProject():
+		return printable.String(cmp.Or(a.Project, projectFile)) + ", then: " + a.trust()
+	case a.File != "":
+		return printable.String(a.File)
 	}
+	return "the policy, then: sudo egressd reload" + a.flags(e)
+}
+
+func (a Aim) flags(e event.Event) string {
+	switch {
+	case isPasteable(a.File) && !a.Member:
+		return " " + printable.Command("--policy", a.File)
+	case a.Guard && isPasteable(e.Cgroup):
+		return " " + printable.Command("--cgroup", e.Cgroup)
+	}
+	return ""
 }
 
 // isPasteable reports whether single quotes keep text literal in every common shell. Fish reads
@@ -112,9 +116,9 @@ func isPasteable(text string) bool {
 		!strings.ContainsAny(text, `'\`)
 }
 
-func command(verb, rule string) string {
+func command(start, rule string) string {
 	if strings.HasPrefix(rule, "-") {
-		verb += " --"
+		start += " --"
 	}
-	return "sudo egressd " + verb + " " + printable.Command(rule)
+	return start + " " + printable.Command(rule)
 }

@@ -9,70 +9,103 @@ import (
 	"text/tabwriter"
 
 	"github.com/egressd/egressd/internal/event"
-
 	"github.com/egressd/egressd/internal/printable"
 	"github.com/egressd/egressd/policy"
 )
 
 const (
-	maxSummarised = 1024 // destinations that a Summary counts one by one
-	maxShown      = 10   // destinations that it prints
+	maxSummarised = 1024 // attempts that a Summary tells apart
+	maxShown      = 10   // those that it prints
 )
 
-// Summary gathers what was refused or audited during one command. The zero value is ready,
-// for one goroutine at a time.
+// Summary gathers what was refused or audited during one command. It leaves out what the policy
+// lists as quiet, and questions that a person then approved. The zero value is ready, for one
+// goroutine at a time.
 type Summary struct {
-	rows                   []event.Event
+	rows                   []summaryRow
 	index                  map[event.Event]int
 	refused, audited, lost uint64
+}
+
+type summaryRow struct {
+	event.Event
+	asked uint64 // the part of Count that an approval would take back
 }
 
 // Add counts an event. Allowed ones are ignored.
 func (s *Summary) Add(e event.Event) {
 	switch {
-	case e.Lost > 0:
+	case e.Change.Action == event.Approve:
+		s.approve(e.Change.Detail)
+		return
+	case e.Lost > 0 || e.Quiet || e.Verdict == policy.Allow:
 		s.lost += e.Lost
 		return
 	case e.Refused():
 		s.refused += e.Times()
-	case e.Verdict == policy.Audit:
-		s.audited += e.Times()
 	default:
-		return
+		s.audited += e.Times()
 	}
-	key := event.Event{Reason: e.Reason, Proto: e.Proto, Host: e.Host, Port: e.Port}
-	if e.Host == "" {
-		key.Addr = e.Addr // a name's addresses are one destination
-	}
-	if i, known := s.index[key]; known {
-		s.rows[i].Count += e.Times()
-	} else if len(s.rows) < maxSummarised {
+	key := Attempt(e)
+	i, known := s.index[key]
+	if !known {
+		if i = len(s.rows); i == maxSummarised {
+			return
+		}
 		if s.index == nil {
 			s.index = map[event.Event]int{}
 		}
-		e.Count = e.Times()
-		s.index[key], s.rows = len(s.rows), append(s.rows, e)
+		s.index[key], s.rows = i, append(s.rows, summaryRow{Event: e})
+		s.rows[i].Count = 0
+	}
+	if s.rows[i].Count += e.Times(); e.Verdict == policy.Ask {
+		s.rows[i].asked += e.Times()
 	}
 }
 
-// Print writes the commonest destinations, each with its remedy; nothing if there were none.
+// Attempt is what one program's tries at one destination have in common.
+func Attempt(e event.Event) event.Event {
+	key := event.Event{Reason: e.Reason, Proto: e.Proto, Host: e.Host, Port: e.Port, Method: e.Method, Path: e.Path, Comm: e.Comm}
+	if e.Host == "" {
+		key.Addr = e.Addr // a name's addresses are one destination
+	}
+	return key
+}
+
+// approve takes back the questions about a rule.
+func (s *Summary) approve(rule string) {
+	for i := range s.rows {
+		row := &s.rows[i]
+		host, _ := row.Target().Rule()
+		request, _ := row.Target().RequestRule()
+		if host.String() == rule || row.Method != "" && request.String() == rule {
+			s.refused, row.Count, row.asked = s.refused-row.asked, row.Count-row.asked, 0
+		}
+	}
+}
+
+// Refused reports whether anything was refused. Events that were lost in a flood count as refused,
+// unless the guard was seen to audit.
+func (s *Summary) Refused() bool { return s.refused > 0 || s.lost > 0 && s.audited == 0 }
+
+// Print writes the commonest attempts, each with its remedy; nothing if there were none.
 func (s *Summary) Print(w io.Writer, at Aim) {
 	if s.refused+s.audited+s.lost == 0 {
 		return
 	}
-	rows := slices.Clone(s.rows)
-	slices.SortStableFunc(rows, func(a, b event.Event) int { return cmp.Compare(b.Count, a.Count) })
+	rows := slices.DeleteFunc(slices.Clone(s.rows), func(row summaryRow) bool { return row.Count == 0 })
+	slices.SortStableFunc(rows, func(a, b summaryRow) int { return cmp.Compare(b.Count, a.Count) })
 
 	var text strings.Builder
 	table, rest := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0), s.refused+s.audited
 	for _, e := range rows[:min(len(rows), maxShown)] {
 		_, _ = fmt.Fprintf(table, "  %dx\t%s\t%s\t%s\t%s\t%s\n",
-			e.Count, e.Reason, e.Proto, e.Destination(), printable.String(e.Comm), annotated(e, at.Remedy(e)))
+			e.Count, e.Reason, e.Proto, e.Destination(), printable.String(e.Comm), annotated(e.Event, at.Remedy(e.Event)))
 		rest -= e.Count
 	}
 	_ = table.Flush() // a strings.Builder never fails
 	if rest > 0 {
-		fmt.Fprintf(&text, "  and %d more; `sudo egressd suggest` lists them\n", rest)
+		fmt.Fprintf(&text, "  and %d more; `%s report` lists them\n", rest, at.program())
 	}
 	lines := []string{"egressd: " + s.headline()}
 	for line := range strings.Lines(text.String()) {
@@ -90,7 +123,7 @@ func (s *Summary) headline() string {
 		parts = append(parts, "audited "+printable.Plural(s.audited, "attempt")+" that lock mode would refuse")
 	}
 	if s.lost > 0 {
-		parts = append(parts, lostText(s.lost))
+		parts = append(parts, LostText(s.lost))
 	}
 	return strings.Join(parts, "; ")
 }

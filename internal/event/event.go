@@ -32,6 +32,12 @@ type Event struct {
 	Port uint16
 	// Method and Path are those of an HTTP request. Path is percent-encoded, and has no query.
 	Method, Path string
+	// Inspected says that the policy has the requests to this host and port read.
+	Inspected bool
+	// Upgrade marks a request that a GET rule does not admit: an upgrade, or a GET with a body.
+	Upgrade bool
+	// Nameless marks a connection that showed no name. Host is then the name that its address was granted to.
+	Nameless bool
 	// Holder names the program that listens on a Unix socket.
 	Holder string
 	PID    uint32
@@ -41,7 +47,9 @@ type Event struct {
 	Rule, Source string
 	// Quiet marks a refusal that the policy's quiet list expects.
 	Quiet bool
-	Count uint64
+	// ManagedOnly says that only the administrator's file could allow the traffic.
+	ManagedOnly bool
+	Count       uint64
 
 	// Lost, when not zero, makes this a record of that many events that were not delivered.
 	Lost uint64
@@ -89,6 +97,52 @@ const (
 // Changed returns the record of a change. Its verdict is Allow, so that no reader takes it for a refusal.
 func Changed(action Action, detail, by string) Event {
 	return Event{Verdict: policy.Allow, Change: Change{action, detail, by}}
+}
+
+// Kind tells apart the records that must not crowd each other out.
+type Kind int
+
+// The kinds. A loss counts as a decision, since it stands for some.
+const (
+	KindDecision Kind = iota
+	KindTraffic
+	KindChange
+	Kinds
+)
+
+// Kind returns the event's kind.
+func (e Event) Kind() Kind {
+	switch {
+	case e.IsChange():
+		return KindChange
+	case e.IsTraffic():
+		return KindTraffic
+	default:
+		return KindDecision
+	}
+}
+
+// Start is the time of the earliest thing that the event stands for.
+func (e Event) Start() time.Time {
+	if e.First.IsZero() {
+		return e.Time
+	}
+	return e.First
+}
+
+// Absorb adds a repeat to e, which takes the repeat's time and process if that came later.
+func (e *Event) Absorb(repeat Event) {
+	if e.Lost == 0 && !e.IsTraffic() {
+		e.Count = e.Times() + repeat.Times()
+	}
+	e.Lost += repeat.Lost
+	e.Traffic.Add(repeat.Traffic)
+	if e.First = e.Start(); repeat.Start().Before(e.First) {
+		e.First = repeat.Start()
+	}
+	if repeat.Time.After(e.Time) {
+		e.Time, e.PID = repeat.Time, repeat.PID
+	}
 }
 
 // IsChange reports whether the event is the record of a change.

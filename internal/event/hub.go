@@ -21,16 +21,17 @@ const (
 // Hub delivers events to subscribers. Each one receives, as counts or as losses, exactly what
 // was published for it between its Subscribe and its Close.
 type Hub struct {
-	mu          sync.Mutex
-	subscribers []*Subscription
-	folds       []fold
-	foldIndex   map[Event]int // by foldKey
-	timer       *time.Timer   // nil while there is nothing to fold, so an idle hub never wakes
-	counts      map[Class]uint64
-	lost        uint64
-	traffic     Traffic
-	unrecorded  map[Event]trafficSum // by destination and program, until TakeTraffic
-	closed      bool
+	mu           sync.Mutex
+	subscribers  []*Subscription
+	folds        []fold
+	foldIndex    map[Event]int // by foldKey
+	timer        *time.Timer   // nil while there is nothing to fold, so an idle hub never wakes
+	counts       map[Class]uint64
+	lost         uint64
+	traffic      Traffic
+	unrecorded   map[Event]Event // traffic that waits for trafficTimer, by destination and program
+	trafficTimer *time.Timer
+	closed       bool
 }
 
 // fold is an event that was delivered lately, with its repeats since then.
@@ -47,26 +48,23 @@ func foldKey(e Event) Event {
 
 // NewHub returns a hub with no subscribers.
 func NewHub() *Hub {
-	return &Hub{foldIndex: map[Event]int{}, counts: map[Class]uint64{}, unrecorded: map[Event]trafficSum{}}
+	return &Hub{foldIndex: map[Event]int{}, counts: map[Class]uint64{}, unrecorded: map[Event]Event{}}
 }
 
 // Publish counts an event and hands it on, without waiting for any reader. The first of its
 // kind goes at once; its repeats follow as one event, with the time and process of the latest.
-// An unset Time means now. A change is never folded, and traffic waits for TakeTraffic.
+// An unset Time means now. A change is never folded, and traffic is delivered as sums.
 func (h *Hub) Publish(e Event) {
 	if e.Lost > 0 {
 		h.Lose(e.Lost)
 		return
 	}
-	if e.Count = e.Times(); e.Time.IsZero() {
-		e.Time = time.Now()
-	}
-	e.Path, _, _ = strings.Cut(e.Path, "?") // a query can hold a secret
-	e.Host, e.Method, e.Path = shorten(e.Host), shorten(e.Method), shorten(e.Path)
+	e = e.Complete()
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	switch {
 	case e.IsChange():
+		h.endFolds() // readers see a question's repeats before its answer
 		h.deliver(e)
 		return
 	case e.IsTraffic():
@@ -86,6 +84,20 @@ func (h *Hub) Publish(e Event) {
 	}
 	h.deliver(e)
 	h.startFold(e)
+}
+
+// Complete returns the event as the hub delivers it: with a time and a count, and with its text bounded.
+func (e Event) Complete() Event {
+	if e.Count = e.Times(); e.Time.IsZero() {
+		e.Time = time.Now()
+	}
+	e.Path, _, _ = strings.Cut(e.Path, "?") // a query can hold a secret
+	if len(e.Path) > maxText {
+		// Whole segments are kept, so that a rule for what is left covers the request.
+		e.Path = strings.Clone(e.Path[:strings.LastIndexByte(e.Path[:maxText], '/')+1])
+	}
+	e.Host, e.Method, e.Change.Detail = shorten(e.Host), shorten(e.Method), shorten(e.Change.Detail)
+	return e
 }
 
 func shorten(text string) string {
@@ -109,8 +121,9 @@ func (h *Hub) Lose(n uint64) {
 // allowed, and changes.
 func (h *Hub) Subscribe(all bool) *Subscription { return h.subscribe(&Subscription{all: all}) }
 
-// SubscribeWithChanges follows what is refused, asked or audited, and changes.
-func (h *Hub) SubscribeWithChanges() *Subscription { return h.subscribe(&Subscription{changes: true}) }
+// SubscribeRecord follows what the history keeps: what is refused, asked or audited, changes,
+// and sums of allowed traffic.
+func (h *Hub) SubscribeRecord() *Subscription { return h.subscribe(&Subscription{record: true}) }
 
 func (h *Hub) subscribe(s *Subscription) *Subscription {
 	s.hub, s.wake = h, make(chan struct{}, 1)
@@ -128,23 +141,28 @@ func (h *Hub) subscribe(s *Subscription) *Subscription {
 func (h *Hub) unsubscribe(s *Subscription) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.endFolds()
+	h.flush()
 	h.subscribers = slices.DeleteFunc(h.subscribers, func(other *Subscription) bool { return other == s })
 	s.end()
 }
 
-// Flush delivers the folded repeats now.
+// Flush delivers the folded repeats and the sums of traffic now.
 func (h *Hub) Flush() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	h.flush()
+}
+
+func (h *Hub) flush() {
 	h.endFolds()
+	h.deliverTraffic()
 }
 
 // Close delivers the folded repeats and ends every subscription.
 func (h *Hub) Close() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.endFolds()
+	h.flush()
 	for _, s := range h.subscribers {
 		s.end()
 	}
@@ -163,7 +181,10 @@ func (h *Hub) deliver(e Event) {
 }
 
 func (s *Subscription) wants(e Event) bool {
-	return s.all || e.Verdict != policy.Allow || s.changes && e.IsChange()
+	if e.IsTraffic() {
+		return s.record
+	}
+	return s.all || e.Verdict != policy.Allow || s.record && e.IsChange()
 }
 
 func (h *Hub) startFold(e Event) {

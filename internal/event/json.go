@@ -21,22 +21,26 @@ type stamp struct {
 // Record is the JSON form of a decision. Its fields are in the order in which they are written.
 type Record struct {
 	stamp
-	Verdict *policy.Verdict `json:"verdict"`
-	Reason  policy.Reason   `json:"reason"`
-	Proto   policy.Proto    `json:"proto"`
-	Host    string          `json:"host"`
-	Addr    netip.Addr      `json:"addr"`
-	Port    uint16          `json:"port"`
-	Method  string          `json:"method,omitempty"`
-	Path    string          `json:"path,omitempty"`
-	Holder  string          `json:"holder,omitempty"`
-	PID     uint32          `json:"pid"`
-	Comm    string          `json:"comm"`
-	UID     uint32          `json:"uid"`
-	Rule    string          `json:"rule"`
-	Source  string          `json:"source"`
-	Quiet   bool            `json:"quiet,omitempty"`
-	Count   uint64          `json:"count"`
+	Verdict     *policy.Verdict `json:"verdict"`
+	Reason      policy.Reason   `json:"reason"`
+	Proto       policy.Proto    `json:"proto"`
+	Host        string          `json:"host"`
+	Addr        netip.Addr      `json:"addr"`
+	Port        uint16          `json:"port"`
+	Method      string          `json:"method,omitempty"`
+	Path        string          `json:"path,omitempty"`
+	Inspected   bool            `json:"inspected,omitempty"`
+	Upgrade     bool            `json:"upgrade,omitempty"`
+	Nameless    bool            `json:"nameless,omitempty"`
+	Holder      string          `json:"holder,omitempty"`
+	PID         uint32          `json:"pid"`
+	Comm        string          `json:"comm"`
+	UID         uint32          `json:"uid"`
+	Rule        string          `json:"rule"`
+	Source      string          `json:"source"`
+	Quiet       bool            `json:"quiet,omitempty"`
+	ManagedOnly bool            `json:"managed_only,omitempty"`
+	Count       uint64          `json:"count"`
 }
 
 type changeRecord struct {
@@ -46,11 +50,13 @@ type changeRecord struct {
 
 type trafficRecord struct {
 	stamp
-	Proto policy.Proto `json:"proto"`
-	Host  string       `json:"host"`
-	Addr  netip.Addr   `json:"addr,omitzero"`
-	Port  uint16       `json:"port"`
-	Comm  string       `json:"comm"`
+	Verdict policy.Verdict `json:"verdict"`
+	Reason  policy.Reason  `json:"reason,omitzero"` // only ever "inbound"
+	Proto   policy.Proto   `json:"proto"`
+	Host    string         `json:"host"`
+	Addr    netip.Addr     `json:"addr,omitzero"`
+	Port    uint16         `json:"port"`
+	Comm    string         `json:"comm"`
 	Traffic
 }
 
@@ -68,7 +74,8 @@ func (e Event) Record() Record {
 		Host: printable.String(e.Host), Addr: e.Addr.WithZone(""), Port: e.Port,
 		Method: printable.String(e.Method), Path: printable.String(e.Path), Holder: printable.String(e.Holder),
 		PID: e.PID, Comm: printable.String(e.Comm), UID: e.UID,
-		Rule: printable.String(e.Rule), Source: printable.String(e.Source), Quiet: e.Quiet, Count: e.Times(),
+		Rule: printable.String(e.Rule), Source: printable.String(e.Source),
+		Inspected: e.Inspected, Upgrade: e.Upgrade, Nameless: e.Nameless, Quiet: e.Quiet, ManagedOnly: e.ManagedOnly, Count: e.Times(),
 	}
 }
 
@@ -87,7 +94,7 @@ func (e Event) MarshalJSON() ([]byte, error) {
 	case e.IsChange():
 		return json.Marshal(changeRecord{r.stamp, Change{e.Change.Action, printable.String(e.Change.Detail), printable.String(e.Change.By)}})
 	case e.IsTraffic():
-		return json.Marshal(trafficRecord{r.stamp, r.Proto, r.Host, r.Addr, r.Port, r.Comm, e.Traffic})
+		return json.Marshal(trafficRecord{r.stamp, policy.Allow, r.Reason, r.Proto, r.Host, r.Addr, r.Port, r.Comm, e.Traffic})
 	default:
 		return json.Marshal(r)
 	}
@@ -107,16 +114,17 @@ func (e *Event) UnmarshalJSON(data []byte) error {
 	*e = Event{
 		Cgroup: r.Cgroup, Guard: r.Guard, Reason: r.Reason, Proto: r.Proto,
 		Host: r.Host, Addr: r.Addr.WithZone(""), Port: r.Port, Method: r.Method, Path: r.Path, Holder: r.Holder,
-		PID: r.PID, Comm: r.Comm, UID: r.UID, Rule: r.Rule, Source: r.Source, Quiet: r.Quiet, Count: r.Count,
+		PID: r.PID, Comm: r.Comm, UID: r.UID, Rule: r.Rule, Source: r.Source,
+		Inspected: r.Inspected, Upgrade: r.Upgrade, Nameless: r.Nameless, Quiet: r.Quiet, ManagedOnly: r.ManagedOnly, Count: r.Count,
 		Change: r.Change, Traffic: r.Traffic,
 	}
 	switch {
 	case r.Lost > 0:
 		*e = Event{Cgroup: r.Cgroup, Lost: r.Lost}
-	case e.IsChange() || e.IsTraffic():
+	case e.IsChange():
 		e.Verdict = policy.Allow
 	case r.Verdict == nil:
-		return errors.New(`not an event: it has none of "verdict", "lost", "change" and "connections"`)
+		return errors.New(`not an event: it has none of "verdict", "lost" and "change"`)
 	default:
 		e.Verdict = *r.Verdict
 	}

@@ -6,22 +6,23 @@ import (
 	"sync"
 )
 
-// maxQueued is how many events wait for one reader, besides the batch that it is working through.
+// maxQueued is how many events of one kind wait for one reader, besides the batch that it is working through.
 const maxQueued = 4096
 
 // Subscription is one reader's queue. Events that do not fit are counted, and delivered as a
 // Lost record once the reader has caught up with those that did.
 type Subscription struct {
-	hub          *Hub
-	all, changes bool
-	wake         chan struct{}
+	hub         *Hub
+	all, record bool
+	wake        chan struct{}
 
-	mu     sync.Mutex
-	batch  []Event // being read
-	queued []Event
-	lost   uint64
-	ended  bool
-	busy   bool // the reader has an event in hand
+	mu      sync.Mutex
+	batch   []Event // being read
+	queued  []Event
+	waiting [Kinds]int // how many of queued are of each kind, so that a flood of one hides no other
+	lost    uint64
+	ended   bool
+	busy    bool // the reader has an event in hand
 }
 
 // Next waits for the next event. It returns io.EOF once the hub or the subscription is closed
@@ -64,7 +65,7 @@ func (s *Subscription) pop() (e Event, found, ended bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(s.batch) == 0 {
-		s.batch, s.queued = s.queued, nil
+		s.batch, s.queued, s.waiting = s.queued, nil, [Kinds]int{}
 		if s.lost > 0 {
 			s.batch, s.lost = append(s.batch, Event{Lost: s.lost}), 0
 		}
@@ -78,11 +79,11 @@ func (s *Subscription) pop() (e Event, found, ended bool) {
 
 func (s *Subscription) push(e Event) {
 	s.change(func() {
-		// Changes have room of their own, so that a flood cannot hide one.
-		if len(s.queued) < maxQueued || e.IsChange() && len(s.queued) < 2*maxQueued {
+		if s.waiting[e.Kind()] < maxQueued {
+			s.waiting[e.Kind()]++
 			s.queued = append(s.queued, e)
 		} else {
-			s.lost += e.Count
+			s.lost += e.Times()
 		}
 	})
 }

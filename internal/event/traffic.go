@@ -7,46 +7,57 @@ import (
 	"github.com/egressd/egressd/policy"
 )
 
-// maxUnrecorded is how many sums of traffic are told apart between two calls of TakeTraffic.
-const maxUnrecorded = 4096
-
-// trafficSum is an amount of traffic, and the time of the latest.
-type trafficSum struct {
-	Traffic
-	last time.Time
-}
+const (
+	// trafficInterval is the longest that traffic waits to be delivered.
+	trafficInterval = 2 * time.Second
+	// maxSums is how many sums are told apart in one interval, besides the one for all the rest.
+	maxSums = maxQueued / 2
+)
 
 // addTraffic never drops a byte. When the table fills, a new sum loses its program, which the
 // agent can vary at no cost, and only later its destination.
 func (h *Hub) addTraffic(e Event) {
 	h.traffic.Add(e.Traffic)
 	key := Event{Cgroup: e.Cgroup, Guard: e.Guard, Verdict: policy.Allow, Proto: e.Proto, Host: e.Host, Port: e.Port, Comm: e.Comm}
+	if e.Reason == policy.ReasonInbound {
+		key.Reason = e.Reason
+	}
 	if e.Host == "" {
 		key.Addr = e.Addr // a name's addresses are one destination
 	}
-	if _, known := h.unrecorded[key]; !known && len(h.unrecorded) >= maxUnrecorded/2 {
+	if _, known := h.unrecorded[key]; !known && len(h.unrecorded) >= maxSums/2 {
 		key.Comm = ""
 	}
-	if _, known := h.unrecorded[key]; !known && len(h.unrecorded) >= maxUnrecorded {
-		key.Proto, key.Host, key.Addr, key.Port = policy.Other, "", netip.Addr{}, 0
+	if _, known := h.unrecorded[key]; !known && len(h.unrecorded) >= maxSums {
+		key = key.WithoutDestination()
 	}
-	sum := h.unrecorded[key]
-	if sum.Add(e.Traffic); e.Time.After(sum.last) {
-		sum.last = e.Time
+	sum, known := h.unrecorded[key]
+	if !known {
+		sum = key
 	}
+	sum.Time = e.Time
+	sum.Traffic.Add(e.Traffic)
 	h.unrecorded[key] = sum
+	if h.trafficTimer == nil && !h.closed {
+		h.trafficTimer = time.AfterFunc(trafficInterval, func() {
+			h.mu.Lock()
+			defer h.mu.Unlock()
+			h.trafficTimer = nil
+			h.deliverTraffic()
+		})
+	}
 }
 
-// TakeTraffic returns the traffic that was published since the last call, summed by destination
-// and program.
-func (h *Hub) TakeTraffic() []Event {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	sums := make([]Event, 0, len(h.unrecorded))
-	for e, sum := range h.unrecorded {
-		e.Time, e.Traffic = sum.last, sum.Traffic
-		sums = append(sums, e)
+func (h *Hub) deliverTraffic() {
+	for _, sum := range h.unrecorded {
+		h.deliver(sum)
 	}
 	clear(h.unrecorded)
-	return sums
+}
+
+// WithoutDestination is a sum of traffic as it is kept when there are too many to tell apart.
+func (e Event) WithoutDestination() Event {
+	e.Proto, e.Host, e.Addr, e.Port, e.Comm = policy.Other, "", netip.Addr{}, 0, ""
+	e.Reason = 0
+	return e
 }

@@ -23,6 +23,9 @@ type Explanation struct {
 	Host    string         `json:"host,omitempty"`
 	Addr    netip.Addr     `json:"addr,omitzero"`
 	Port    uint16         `json:"port,omitempty"`
+	Method  string         `json:"method,omitempty"`
+	Path    string         `json:"path,omitempty"`
+	Upgrade bool           `json:"upgrade,omitempty"`
 	Rule    string         `json:"rule,omitempty"`
 	Source  string         `json:"source,omitempty"`
 	Step    policy.Step    `json:"step"`
@@ -33,7 +36,7 @@ type Explanation struct {
 
 // passedOn says, for each step but the last, why it left the target to the next.
 var passedOn = map[policy.Step]string{
-	policy.StepFloor:   "not in the floor",
+	policy.StepFloor:   "not cloud metadata, link-local or multicast",
 	policy.StepDeny:    "no rule matches",
 	policy.StepPrivate: "does not apply",
 	policy.StepAllow:   "no rule matches",
@@ -58,7 +61,8 @@ func one(p *policy.Policy, typed string, t policy.Target) Explanation {
 	decision := p.Decide(t)
 	e := Explanation{
 		Target: typed, Verdict: decision.Verdict, Reason: decision.Reason, Step: decision.Step,
-		Proto: t.Proto, Host: t.Host, Addr: t.Addr, Port: t.Port, Notes: notes(t, decision),
+		Proto: t.Proto, Host: t.Host, Addr: t.Addr, Port: t.Port, Method: t.Method, Path: t.Path, Upgrade: t.Upgrade,
+		Notes: notes(t, decision),
 	}
 	if t.Proto == policy.Unix && e.Reason == policy.ReasonOwn {
 		e.Reason = policy.ReasonAllow
@@ -70,6 +74,9 @@ func one(p *policy.Policy, typed string, t policy.Target) Explanation {
 		e.Trace = append(e.Trace, fmt.Sprintf("%d. %s: %s", step, step, passedOn[step]))
 	}
 	e.Trace = append(e.Trace, fmt.Sprintf("%d. %s: %s", e.Step, e.Step, e.finding(p)))
+	if note := advice.Note(e.event()); note != "" && e.Rule == "" && e.Step > policy.StepFloor && e.Reason != policy.ReasonPrivate {
+		e.Notes = append(e.Notes, note)
+	}
 	if err := p.MayWiden(); e.Verdict != policy.Allow && e.Reason != policy.ReasonFloor && err != nil {
 		e.Notes = append(e.Notes, err.Error())
 	} else if e.Verdict != policy.Allow && !isLookupPort(t) {
@@ -80,7 +87,8 @@ func one(p *policy.Policy, typed string, t policy.Target) Explanation {
 
 func (e Explanation) event() event.Event {
 	return event.Event{
-		Cgroup: e.Cgroup, Verdict: e.Verdict, Reason: e.Reason, Proto: e.Proto, Host: e.Host, Addr: e.Addr, Port: e.Port, Rule: e.Rule, Source: e.Source,
+		Cgroup: e.Cgroup, Verdict: e.Verdict, Reason: e.Reason, Proto: e.Proto, Host: e.Host, Addr: e.Addr, Port: e.Port,
+		Method: e.Method, Path: e.Path, Upgrade: e.Upgrade, Rule: e.Rule, Source: e.Source,
 	}
 }
 
@@ -101,7 +109,7 @@ func (e Explanation) finding(p *policy.Policy) string {
 	mode := fmt.Sprintf("the mode is %s (%s)", p.Mode.Value, p.Mode.Source)
 	return map[policy.Reason]string{
 		policy.ReasonFloor:      "cloud metadata, link-local or multicast, which no setting opens",
-		policy.ReasonPaused:     "not in the floor, and all else is paused",
+		policy.ReasonPaused:     "not cloud metadata, link-local or multicast, and all else is paused",
 		policy.ReasonOwn:        "the agent's own socket",
 		policy.ReasonNotStrict:  fmt.Sprintf("strict is off (%s)", p.Strict.Source),
 		policy.ReasonPrivate:    "a private address that is not exempt",
@@ -109,6 +117,8 @@ func (e Explanation) finding(p *policy.Policy) string {
 		policy.ReasonName:       "the port is open, but its name check does not take this protocol",
 		policy.ReasonPort:       "the host is listed with other ports, and " + mode,
 		policy.ReasonProtocol:   "the host is listed for other protocols, and " + mode,
+		policy.ReasonMethod:     "the host's rules for that path name other methods, and " + mode,
+		policy.ReasonPath:       "none of the host's rules holds that path, and " + mode,
 		policy.ReasonUnlisted:   mode,
 	}[e.Reason]
 }
@@ -121,12 +131,19 @@ func notes(t policy.Target, decision policy.Decision) []string {
 	case check.Proxy:
 		notes = append(notes, "this is the corporate proxy: each request to it is decided in turn")
 	case !decision.Verdict.Passes():
+	case check.Inspect && t.Method == "":
+		notes = append(notes, "each request to this host is decided in turn; give one, as in 'POST https://host/path'")
+	case check.Inspect:
+		notes = append(notes, "the request's credentials and body are checked too, where a secret or a preset is for this host")
 	case check.Plain:
 		notes = append(notes, "if the connection opens with TLS, its hello must name this host")
 	case check.HTTP:
 		notes = append(notes, "every request must name an allowed host")
 	case check.TLS:
 		notes = append(notes, "the connection must open with a TLS hello for this host")
+	}
+	if t.Method != "" && decision.Verdict == policy.Allow && !decision.Check.Inspect {
+		notes = append(notes, "requests to this host are not inspected, so every method and path passes")
 	}
 	if isLookupPort(t) {
 		notes = append(notes, "nothing reaches port 53 of any host: egressd answers those lookups itself")
@@ -140,7 +157,9 @@ func notes(t policy.Target, decision policy.Decision) []string {
 // Print writes the explanation for a person.
 func (e Explanation) Print(w io.Writer) error {
 	heading := policy.Target{Proto: e.Proto, Host: e.Host, Addr: e.Addr, Port: e.Port}.String()
-	if !strings.HasPrefix(heading, e.Target) {
+	if e.Method != "" {
+		heading = e.Target
+	} else if !strings.HasPrefix(heading, e.Target) {
 		heading = e.Target + " = " + heading
 	}
 	lines := append([]string{fmt.Sprintf("%s: %s (%s)", heading, e.Verdict, e.Reason)}, e.Trace...)

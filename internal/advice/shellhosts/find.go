@@ -5,7 +5,9 @@ package shellhosts
 import (
 	"errors"
 	"fmt"
+	"io"
 	"path"
+	"runtime"
 	"strings"
 
 	"mvdan.cc/sh/v3/syntax"
@@ -16,6 +18,8 @@ const (
 	MaxLength = 128 << 10
 	// maxDepth bounds scripts within scripts, each of which is parsed anew.
 	maxDepth = 8
+	// maxFrames bounds the parser's stack, to some hundreds of levels of brackets or blocks.
+	maxFrames = 10_000
 )
 
 // Find returns each URL in commandLine, and the hosts given to curl, wget, git, ssh, scp, sftp
@@ -63,8 +67,11 @@ func (f *finder) script(source string) {
 	if f.err != nil {
 		return
 	}
-	file, err := syntax.NewParser().Parse(strings.NewReader(source), "")
-	if err != nil {
+	file, err := syntax.NewParser().Parse(shallowReader{strings.NewReader(source)}, "")
+	if errors.Is(err, errTooDeep) {
+		f.err = err
+		return
+	} else if err != nil {
 		f.err = fmt.Errorf("the command line is not valid shell: %w", err)
 		return
 	}
@@ -72,6 +79,19 @@ func (f *finder) script(source string) {
 		f.visit(node, source)
 		return true
 	})
+}
+
+var errTooDeep = errors.New("the command line is nested too deeply: give the inner command alone")
+
+// shallowReader stops a parser whose recursion has gone too deep, whichever construct it came by.
+// The parser has no such limit, but asks for more input every kilobyte.
+type shallowReader struct{ io.Reader }
+
+func (r shallowReader) Read(p []byte) (int, error) {
+	if runtime.Callers(maxFrames, make([]uintptr, 1)) > 0 {
+		return 0, errTooDeep
+	}
+	return r.Reader.Read(p)
 }
 
 func (f *finder) visit(node syntax.Node, source string) {

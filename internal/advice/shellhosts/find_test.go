@@ -1,8 +1,10 @@
 package shellhosts
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -111,5 +113,21 @@ func BenchmarkLongestLines(b *testing.B) {
 				_, _, _ = Find(line)
 			}
 		})
+	}
+}
+
+func TestDeepNestingIsRefusedInLittleMemory(t *testing.T) {
+	for _, opener := range []string{"(", "( ", "$(", "{ ", "${a:-", "if ", "$((", "\"$(", "a()"} {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		_, _, err := Find(strings.Repeat(opener, MaxLength/len(opener)))
+		runtime.ReadMemStats(&after)
+		if used := after.TotalAlloc - before.TotalAlloc + after.StackSys - min(before.StackSys, after.StackSys); !errors.Is(err, errTooDeep) || used > 64<<20 {
+			t.Errorf("%q: %.200v, with %d bytes", opener, err, used)
+		}
+	}
+	line := strings.Repeat("( ", 50) + strings.Repeat("true && ", 10_000) + "ssh a.test" + strings.Repeat(" )", 50)
+	if targets, _, err := Find(line); err != nil || len(targets) != 1 {
+		t.Errorf("a long line that is not deep: %q, %v", targets, err)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/egressd/egressd/internal/advice"
 	"github.com/egressd/egressd/internal/event"
 	"github.com/egressd/egressd/internal/printable"
 	"github.com/egressd/egressd/policy"
@@ -22,23 +23,34 @@ const (
 type Builder struct {
 	needs []*need
 	index map[event.Event]*need
+	// carried holds the connections that passed, by the name in their hello.
+	carried []event.Event
 	// missed counts the events that were lost, or came past maxNeeds.
 	missed uint64
 }
 
-// need is one destination that did not pass.
+// need is one destination that did not pass, or would not in lock mode.
 type need struct {
 	event.Event // only the fields that say where the traffic went, and why it did not pass
 	use         usage
 }
 
-// Add takes note of an event. Allowed ones are ignored.
+// Add takes note of an event. Allowed and quiet ones need no rule.
 func (b *Builder) Add(e event.Event) {
-	if e.Lost > 0 || e.Verdict == policy.Allow {
+	if e.IsTraffic() && e.Host != "" && len(b.carried) < maxNeeds {
+		b.carried = append(b.carried, e)
+	}
+	if e.Lost > 0 || e.Verdict == policy.Allow || e.Quiet && e.Verdict != policy.Audit {
 		b.missed += e.Lost
 		return
 	}
-	key := event.Event{Verdict: e.Verdict, Reason: e.Reason, Proto: e.Proto, Host: e.Host, Addr: e.Addr, Port: e.Port}
+	key := event.Event{
+		Verdict: e.Verdict, Reason: e.Reason, Proto: e.Proto, Host: e.Host, Addr: e.Addr, Port: e.Port, Method: e.Method, Path: e.Path,
+		Upgrade: e.Upgrade, Nameless: e.Nameless, Holder: e.Holder, Rule: e.Rule, Source: e.Source, Quiet: e.Quiet,
+	}
+	if advice.Wanted(e) != e.Target() || e.Reason == policy.ReasonCertificate {
+		key.Comm = e.Comm // the advice depends on it
+	}
 	n := b.index[key]
 	if n == nil {
 		if len(b.needs) == maxNeeds {
@@ -57,6 +69,26 @@ func (b *Builder) Add(e event.Event) {
 		n.use.attempts += e.Times()
 	}
 	n.use.addProgram(e.Comm)
+}
+
+// addCarried makes up for names that share an address. An audited connection is reported before
+// its hello, and so under one of those names only; the record of traffic has each.
+func (b *Builder) addCarried() {
+	audited := map[policy.Target]bool{}
+	for _, n := range b.needs {
+		if n.Verdict == policy.Audit {
+			audited[policy.Target{Port: n.Port}], audited[policy.Target{Host: n.Host}] = true, true
+			audited[policy.Target{Host: n.Host, Port: n.Port}] = true
+		}
+	}
+	for _, e := range b.carried {
+		known := policy.Target{Host: e.Host, Port: e.Port}
+		if e.Proto.Transport() == policy.TCP && audited[policy.Target{Host: e.Host}] && audited[policy.Target{Port: e.Port}] && !audited[known] {
+			audited[known] = true
+			b.Add(event.Event{Verdict: policy.Audit, Proto: policy.TCP, Host: e.Host, Port: e.Port, Comm: e.Comm})
+		}
+	}
+	b.carried = nil
 }
 
 // usage says how often a destination was wanted, and by what.

@@ -1,7 +1,7 @@
 package suggest
 
 import (
-	"net/netip"
+	"cmp"
 	"slices"
 	"strings"
 
@@ -16,6 +16,8 @@ type round int
 const (
 	barred round = iota // by the floor or a deny rule
 	inbound
+	requests
+	unchecked // a tcp:// rule covers the connections that do show a name
 	names
 	nameDatagrams // an exemption for a port covers UDP too
 	wholeAddresses
@@ -28,14 +30,18 @@ const (
 	rounds
 )
 
-func (n *need) round() round {
-	target, private := n.Target(), n.Reason == policy.ReasonPrivate
+func (p *plan) roundOf(n *need) round {
+	target := n.Target()
 	switch {
-	case n.Reason == policy.ReasonFloor || n.Reason == policy.ReasonDeny:
+	case isBarred(n.Reason):
 		return barred
 	case n.Reason == policy.ReasonInbound:
 		return inbound
-	case n.Proto == policy.DNS && private:
+	case p.wantsRequestRule(n):
+		return requests
+	case n.Nameless && target.Host != "":
+		return unchecked
+	case n.Proto == policy.DNS && n.Reason == policy.ReasonPrivate:
 		return privateLookups
 	case n.Proto == policy.DNS:
 		return lookups
@@ -45,99 +51,141 @@ func (n *need) round() round {
 		return nameChecks
 	case n.Proto.Transport() == policy.Other:
 		return wholeAddresses
-	case target.Host == "" && n.Proto == policy.UDP:
+	}
+	isUDP := n.Proto == policy.UDP
+	switch {
+	case target.Host == "" && isUDP:
 		return addressDatagrams
 	case target.Host == "":
 		return addresses
-	case n.Proto == policy.UDP:
+	case isUDP:
 		return nameDatagrams
-	default:
-		return names
 	}
+	return names
 }
 
-// plan picks rules. Whether a need is met already is always the policy's own decision.
+func isBarred(r policy.Reason) bool { return r == policy.ReasonFloor || r == policy.ReasonDeny }
+
+// plan picks rules. Whether a need is met is always the policy's own decision.
 type plan struct {
-	current, added *policy.Policy // both in lock mode
-	layer          policy.Layer   // what added is built from
-	uses           [len(policy.Lists)]map[string]*usage
-	listen         map[uint16]*usage
-	barredHosts    map[string]bool
-	usedHosts      map[string]bool
-	leftOut        []*need
+	base        policy.Layer   // in lock mode
+	added       policy.Layer   // the new rules
+	policy      *policy.Policy // base, and the rules of the rounds that are over
+	uses        map[listedRule]*usage
+	listen      map[uint16]*usage
+	barredHosts map[string]bool
+	usedHosts   map[string]bool
+	leftOut     []omission
 }
 
-func newPlan(current *policy.Policy, needs []*need) (*plan, error) {
-	p := &plan{current: current, listen: map[uint16]*usage{}, barredHosts: map[string]bool{}, usedHosts: map[string]bool{}}
-	for list := range p.uses {
-		p.uses[list] = map[string]*usage{}
+type listedRule struct {
+	list policy.List
+	rule string
+}
+
+// omission is a need that the suggested policy does not meet.
+type omission struct {
+	*need
+	why string
+}
+
+func newPlan(base policy.Layer, needs []*need) (*plan, error) {
+	p := &plan{
+		base: base, uses: map[listedRule]*usage{}, listen: map[uint16]*usage{}, barredHosts: map[string]bool{}, usedHosts: map[string]bool{},
+	}
+	if err := p.rebuild(); err != nil {
+		return nil, err
 	}
 	var byRound [rounds][]*need
 	for _, n := range needs {
-		r := n.round()
+		r := p.roundOf(n)
 		byRound[r] = append(byRound[r], n)
 	}
+	excuses, depths := map[*need]string{}, pathDepths(byRound[requests])
 	for r, group := range byRound {
-		var err error
-		if p.added, err = policy.New(p.layer); err != nil {
-			return nil, err
-		}
+		before := len(p.uses)
 		for _, n := range group {
-			p.meet(n, round(r))
+			excuses[n] = p.meet(n, round(r), depths)
+		}
+		if len(p.uses) > before {
+			if err := p.rebuild(); err != nil {
+				return nil, err
+			}
+		}
+	}
+	// Whatever the finished policy still refuses is named, however it came to be missed.
+	for _, n := range needs {
+		if !isBarred(n.Reason) && n.Reason != policy.ReasonInbound && !advice.PassesNow(p.policy, n.Event) {
+			p.leftOut = append(p.leftOut, omission{n, cmp.Or(excuses[n], advice.Note(n.Event), "no rule can allow it")})
 		}
 	}
 	return p, nil
 }
 
-func (p *plan) meet(n *need, r round) {
+func (p *plan) rebuild() (err error) {
+	p.policy, err = policy.New(p.base, p.added)
+	return err
+}
+
+// meet adds the rule that n needs, if any, or returns why it should have none.
+func (p *plan) meet(n *need, r round, depths map[policy.Target]int) (excuse string) {
 	target := n.Target()
 	if r == inbound {
 		p.meetInbound(n)
-		return
+		return ""
 	}
-	now := decide(p.current, n, r)
-	stillBarred := now.Reason == policy.ReasonFloor || now.Reason == policy.ReasonDeny
-	if r == barred || stillBarred {
+	now := p.decide(n)
+	if stillBarred := isBarred(now.Reason); r == barred || stillBarred {
 		// With no deny rule in sight, the event is all that there is to go by.
-		p.barredHosts[target.Host] = p.barredHosts[target.Host] || stillBarred || len(p.current.Rules[policy.DenyList]) == 0
-		return
+		p.barredHosts[target.Host] = p.barredHosts[target.Host] || stillBarred || len(p.base.Rules[policy.DenyList]) == 0
+		return "a deny rule refuses it"
 	}
 	if n.Proto != policy.DNS {
 		p.usedHosts[target.Host] = true
 	}
-	nameless := n.Reason == policy.ReasonName && n.Host == ""
-	if now.Verdict == policy.Allow && !nameless {
-		return
+	if advice.PassesNow(p.policy, n.Event) {
+		p.credit(now.Rule, n)
+		return ""
 	}
-	if then := decide(p.added, n, r); then.Verdict == policy.Allow && then.Rule != nil {
-		p.credit(*then.Rule, n)
-		return
+	n.Inspected = n.Proto.Transport() != policy.Other && advice.IsInspected(p.policy, target)
+	if excuse := p.excuse(n); excuse != "" {
+		return excuse
 	}
-	if n.Proto == policy.DNS && (p.barredHosts[target.Host] || p.isSearchSuffixed(n)) {
-		return
+	wanted := n.Event
+	if r == requests {
+		wanted = widened(wanted, depths)
 	}
-	p.addRule(n)
+	if list, rule, found := advice.Fix(wanted); found {
+		p.addRule(list, rule, n)
+	}
+	return ""
 }
 
-// somePrivateAddress stands in where a lookup's event does not say which address it gave.
-var somePrivateAddress = netip.MustParseAddr("0.0.0.1")
-
-func decide(by *policy.Policy, n *need, r round) policy.Decision {
+func (p *plan) decide(n *need) policy.Decision {
 	target := n.Target()
-	switch r {
-	case privateLookups:
-		if !target.Addr.IsValid() {
-			target.Addr = somePrivateAddress
-		}
-		return by.Reachable(target.Host, target.Addr)
-	case quic: // clients fall back to TCP, so that is enough
-		overTCP := target
-		overTCP.Proto = policy.TLS
-		if decision := by.Decide(overTCP); decision.Verdict == policy.Allow {
-			return decision
-		}
+	if n.Proto == policy.DNS && target.Addr.IsValid() {
+		return p.policy.Reachable(target.Host, target.Addr)
 	}
-	return by.Decide(target)
+	return p.policy.Decide(target)
+}
+
+func (p *plan) excuse(n *need) string {
+	overTCP := n.Target()
+	overTCP.Proto = policy.TLS
+	switch {
+	case n.Quiet:
+		return "the quiet list expects it to be refused"
+	case n.Reason == policy.ReasonUnixSocket:
+		// Agents probe such sockets unasked, and only a person can tell what one would give.
+		return advice.Note(n.Event)
+	case n.IsQUIC() && p.policy.Decide(overTCP).Verdict == policy.Allow:
+		return "likely QUIC, which falls back to TCP with no rule"
+	case n.Proto == policy.DNS && p.barredHosts[overTCP.Host]:
+		return "it was looked up only for a connection that is always refused"
+	case n.Proto == policy.DNS && p.isSearchSuffixed(n):
+		return "it looks like another name with a search suffix, and was never used"
+	}
+	return ""
 }
 
 // isSearchSuffixed recognises a resolver trying its search list on a name that was then used.
@@ -146,31 +194,26 @@ func (p *plan) isSearchSuffixed(n *need) bool {
 	name := n.Target().Host
 	for n.Verdict == policy.Audit && strings.Count(name, ".") > 1 {
 		if name = name[:strings.LastIndexByte(name, '.')]; p.usedHosts[name] {
-			p.leftOut = append(p.leftOut, n)
 			return true
 		}
 	}
 	return false
 }
 
-func (p *plan) addRule(n *need) {
-	list, rule, found := advice.Fix(n.Event)
-	if !found {
-		p.leftOut = append(p.leftOut, n)
-		return
+func (p *plan) addRule(list policy.List, rule policy.Rule, n *need) {
+	key := listedRule{list, rule.String()}
+	if p.uses[key] == nil {
+		p.uses[key] = &usage{}
+		p.added.Rules[list] = append(p.added.Rules[list], rule)
 	}
-	text := rule.String()
-	if p.uses[list][text] == nil {
-		p.uses[list][text] = &usage{}
-		p.layer.Rules[list] = append(p.layer.Rules[list], rule)
-	}
-	p.uses[list][text].add(n.use)
+	p.uses[key].add(n.use)
 }
 
-func (p *plan) credit(rule policy.Rule, n *need) {
-	for _, uses := range p.uses {
-		if use := uses[rule.String()]; use != nil {
-			use.add(n.use)
+// credit counts n towards the new rule that covers it.
+func (p *plan) credit(rule *policy.Rule, n *need) {
+	for _, list := range policy.Lists {
+		if rule != nil && p.uses[listedRule{list, rule.String()}] != nil {
+			p.uses[listedRule{list, rule.String()}].add(n.use)
 			return
 		}
 	}
@@ -178,7 +221,7 @@ func (p *plan) credit(rule policy.Rule, n *need) {
 
 func (p *plan) meetInbound(n *need) {
 	isOpen := func(ports policy.Setting[policy.PortRange]) bool { return ports.Value.Contains(n.Port) }
-	if n.Port == 0 || slices.ContainsFunc(p.current.Listen, isOpen) {
+	if n.Port == 0 || slices.ContainsFunc(p.base.Listen, isOpen) {
 		return
 	}
 	if p.listen[n.Port] == nil {

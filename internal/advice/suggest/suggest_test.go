@@ -1,17 +1,18 @@
 package suggest
 
 import (
+	"errors"
 	"math/rand/v2"
 	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/pelletier/go-toml/v2"
 
+	"github.com/egressd/egressd/internal/config"
 	"github.com/egressd/egressd/internal/event"
 	"github.com/egressd/egressd/policy"
 )
@@ -55,7 +56,11 @@ func suggestion(t testing.TB, current *policy.Layer, events ...event.Event) (par
 		b.Add(e)
 	}
 	var out strings.Builder
-	if err := b.Write(&out, current); err != nil {
+	base := Base{Name: "policy.toml"}
+	if current != nil {
+		base, _ = Rewritten([]policy.Layer{*current})
+	}
+	if err := b.Print(&out, base); err != nil {
 		t.Fatal(err)
 	}
 	if err := toml.Unmarshal([]byte(out.String()), &parsed); err != nil || parsed.Mode != "lock" {
@@ -98,53 +103,84 @@ func TestRules(t *testing.T) {
 	}
 }
 
-func TestWholePolicy(t *testing.T) {
-	current := layerOf(t, map[policy.List][]string{policy.AllowList: {"old.test", "brief.test"}, policy.DenyList: {"bad.test"}})
-	current.Rules[policy.AllowList][1].Until = time.Hour
-	current.Mode = &policy.Setting[policy.Mode]{Value: policy.ModeAudit}
-	current.Presets = []policy.Setting[string]{{Value: "pypi"}}
+func TestTheUsersFileIsKept(t *testing.T) {
+	const before = `# The team's list.
+mode = "audit" # until Friday
+presets = ["pypi"]
+allow = [
+  "old.test",   # for the build
+  "gitlab.com", # takes uploads
+]
+deny = ["bad.test"]
+
+# Left out: what an earlier suggestion said
+`
+	layer, _, err := config.Parse("policy.toml", []byte(before), false)
+	var flags policy.Layer
+	if err := errors.Join(err, flags.Add(policy.DenyList, "worse.test", policy.Source{File: "--deny"})); err != nil {
+		t.Fatal(err)
+	}
 	git := audited(t, "unlisted tcp github.com 192.0.2.1 22")
 	git.Comm, git.Count = "ssh\n\"x\",", 3
-	events := []event.Event{git, {Lost: 2}, {Verdict: policy.Allow, Proto: policy.DNS, Host: "fine.test"}}
+	var b Builder
+	for _, e := range []event.Event{git, {Lost: 2}, {Verdict: policy.Allow, Proto: policy.DNS, Host: "fine.test"}} {
+		b.Add(e)
+	}
 	for _, text := range []string{
 		"unlisted dns github.com - 53", "unlisted dns old.test - 53", "protocol udp old.test 192.0.2.1 443",
-		"unlisted dns pypi.org - 53", "unlisted dns bad.test - 53", "unlisted dns brief.test - 53",
-		"inbound tcp - 192.0.2.9 3000", "name tls - 192.0.2.1 443",
+		"unlisted dns pypi.org - 53", "inbound tcp - 192.0.2.9 3000", "name tls - 192.0.2.1 443",
 	} {
-		events = append(events, audited(t, text))
+		b.Add(audited(t, text))
 	}
-	_, got := suggestion(t, current, events...)
-	want := `# Suggested by egressd. Rules with a count are new: the agent chose those hosts,
-# so keep only the ones that you know.
-# The list may be short: it takes no account of 2 events lost in a flood.
-
-mode = "lock"
-
-presets = [
-  "pypi",
-]
-
+	var got strings.Builder
+	if err := b.Print(&got, Base{"policy.toml", []byte(before), []policy.Layer{layer, flags}}); err != nil {
+		t.Fatal(err)
+	}
+	want := `# The team's list.
+mode = "lock" # until Friday
+presets = ["pypi"]
 allow = [
-  "old.test",
-  "brief.test",    # 1 lookup by curl
+  "old.test",   # for the build
+  "gitlab.com", # takes uploads
   "github.com:22", # 3 attempts and 1 lookup by curl, ssh\n\"x\",; takes uploads
 ]
-
-deny = [
-  "bad.test",
+deny = ["bad.test",
+  "worse.test", # from --deny
 ]
 
 listen = [
   3000, # 1 attempt by curl; opens the port to other machines
 ]
-
+# Suggested by egressd. Rules with a count are new: the agent chose those hosts, so keep only the ones that you know.
+# Left out: 2 events lost in a flood, so the list may be short.
+# Left out: udp old.test:443 (192.0.2.1), 1 attempt by curl: likely QUIC, which falls back to TCP with no rule
 # Left out: tls 192.0.2.1:443, 1 attempt by curl: no name could be read; a tcp:// rule skips the name check
 `
-	if diff := cmp.Diff(want, got); diff != "" {
+	if diff := cmp.Diff(want, got.String()); diff != "" {
 		t.Error(diff)
 	}
-	if current.Mode.Value != policy.ModeAudit || len(current.Rules[policy.AllowList]) != 2 {
-		t.Error("Write changed its argument")
+}
+
+func TestManyPathsBecomeTheirFolder(t *testing.T) {
+	var events []event.Event
+	for i := range 50 {
+		e := event.Event{Verdict: policy.Audit, Reason: policy.ReasonPath, Proto: policy.TLS, Host: "a.test", Port: 443, Method: "GET"}
+		e.Path = "/packages/p" + strconv.Itoa(i) + "/latest"
+		events = append(events, e)
+	}
+	events[0].Method = "PUT"
+	got, text := suggestion(t, layerOf(t, map[policy.List][]string{policy.AllowList: {"GET https://a.test/docs"}}), events...)
+	if want := []string{"GET https://a.test/docs", "GET https://a.test/packages", "PUT https://a.test/packages/p0/latest"}; !slices.Equal(got.Allow, want) {
+		t.Error(text)
+	}
+}
+
+func TestNamesThatShareAnAddressEachGetThePort(t *testing.T) {
+	carried := event.Event{Verdict: policy.Allow, Proto: policy.TCP, Host: "b.test", Port: 8443, Traffic: event.Traffic{Connections: 1}}
+	got, text := suggestion(t, nil, carried,
+		audited(t, "unlisted dns a.test - 53"), audited(t, "unlisted dns b.test - 53"), audited(t, "unlisted tcp a.test 192.0.2.1 8443"))
+	if !slices.Equal(got.Allow, []string{"a.test:8443", "b.test:8443"}) {
+		t.Error(text)
 	}
 }
 
@@ -225,7 +261,7 @@ func FuzzAgentCannotWidenTheFile(f *testing.F) {
 func BenchmarkWrite(b *testing.B) {
 	full := madeUpNames(maxNeeds)
 	for b.Loop() {
-		if err := full.Write(&strings.Builder{}, nil); err != nil {
+		if err := full.Print(&strings.Builder{}, Base{Name: "policy.toml"}); err != nil {
 			b.Fatal(err)
 		}
 	}

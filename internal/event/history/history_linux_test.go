@@ -12,7 +12,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/egressd/egressd/cgroup"
 	"github.com/egressd/egressd/internal/event"
+	"github.com/egressd/egressd/internal/host/asuser"
 	"github.com/egressd/egressd/tests/lab"
 )
 
@@ -25,51 +27,75 @@ func must(t testing.TB, err error) {
 	}
 }
 
-func newStore(t *testing.T) store { return store{filepath.Join(t.TempDir(), "guard"), maxFileSize} }
+func newFolder(t *testing.T) Folder { return Guard{Cgroup: "agent.slice"}.In(t.TempDir()) }
 
-// keep records events as one life of a daemon would.
-func keep(s store, events ...event.Event) error {
+func runOf(uid int, name string) Guard {
+	return Guard{Cgroup: cgroup.RunPrefix + name, Name: name, UID: uid}
+}
+
+// record keeps events as one life of a daemon would.
+func record(f Folder, events ...event.Event) (err error) {
 	hub := event.NewHub()
-	sub := hub.Subscribe(false)
+	recorder := Keep(f, hub, func(warning error) { err = warning })
 	for _, e := range events {
 		hub.Publish(e)
 	}
-	hub.Close()
-	return record(s, sub)
+	recorder.Close()
+	return err
 }
 
 func named(host string) event.Event { return event.Event{Host: host} }
 
-func hostsSince(t *testing.T, s store, since time.Time) (hosts []string) {
+func readAll(t testing.TB, f Folder, w Window) (events []event.Event) {
 	t.Helper()
-	must(t, Read(s.dir, since, func(e event.Event) error {
+	must(t, f.Read(w, func(e event.Event) error {
+		events = append(events, e)
+		return nil
+	}, event.KindDecision, event.KindTraffic, event.KindChange))
+	return events
+}
+
+func hostsIn(t *testing.T, f Folder, w Window) (hosts []string) {
+	t.Helper()
+	for _, e := range readAll(t, f, w) {
 		if e.Lost > 0 {
 			e.Host = "lost:" + strconv.FormatUint(e.Lost, 10)
 		}
 		hosts = append(hosts, e.Host)
-		return nil
-	}))
+	}
 	return hosts
 }
 
-func expect(t *testing.T, s store, since time.Time, want string) {
+func expect(t *testing.T, f Folder, w Window, want string) {
 	t.Helper()
-	if got := strings.Join(hostsSince(t, s, since), " "); got != want {
+	if got := strings.Join(hostsIn(t, f, w), " "); got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
 
 func TestSurvivesRestartsAndFiltersByTime(t *testing.T) {
-	s, then := newStore(t), time.Now().Add(-time.Hour).In(time.FixedZone("east", 5*3600))
-	expect(t, s, time.Time{}, "")
-	must(t, keep(s, event.Event{Host: "old", Time: then}))
-	must(t, keep(s, named("new"), event.Event{Lost: 4}))
-	expect(t, s, then, "old new lost:4")
-	expect(t, s, then.Add(time.Second), "new lost:4")
-	expect(t, s, then.Add(24*time.Hour), "")
+	f, then := newFolder(t), time.Now().Add(-time.Hour).In(time.FixedZone("east", 5*3600))
+	expect(t, f, Window{}, "")
+	must(t, record(f, event.Event{Host: "old", Time: then}))
+	must(t, record(f, named("new"), event.Event{Lost: 4}))
+	expect(t, f, Window{Since: then}, "old new lost:4")
+	expect(t, f, Window{Since: then.Add(time.Second)}, "new lost:4")
+	expect(t, f, Window{Until: then.Add(time.Second)}, "old")
+	expect(t, f, Window{Since: then.Add(24 * time.Hour)}, "")
 	stop := errors.New("stop")
-	if err := Read(s.dir, then, func(event.Event) error { return stop }); !errors.Is(err, stop) {
+	if err := f.Read(Window{}, func(event.Event) error { return stop }, event.KindDecision); !errors.Is(err, stop) {
 		t.Error(err)
+	}
+}
+
+func TestTrafficAndChangesAreKept(t *testing.T) {
+	f := runOf(0, "app").In(t.TempDir())
+	upload := event.Event{Host: "a.example", Port: 443, Comm: "curl", Traffic: event.Traffic{Connections: 1, Sent: 100, Received: 7}}
+	must(t, record(f, upload, event.Changed(event.Pause, "for 5m", "root"), upload))
+	got := readAll(t, f, Window{})
+	if len(got) != 2 || got[0].Traffic != (event.Traffic{Connections: 2, Sent: 200, Received: 14}) || got[0].Comm != "curl" ||
+		got[1].Change != (event.Change{Action: event.Pause, Detail: "for 5m", By: "root"}) || got[1].Guard != "app" {
+		t.Errorf("%+v", got)
 	}
 }
 
@@ -78,80 +104,87 @@ func FuzzDamageLosesNothingElse(f *testing.F) {
 	f.Add(`{"time":"2027-01-02T10:00:00.123Z","verdict":"a later word"}` + "\n")
 	f.Add(strings.Repeat("\x00", 2*maxLine))
 	f.Fuzz(func(t *testing.T, damage string) {
-		s := newStore(t)
-		must(t, keep(s, named("before")))
-		text, err := os.ReadFile(fileName(s.dir, 0))
+		folder := newFolder(t)
+		path := filepath.Join(folder.Dir, fileNames[event.KindDecision])
+		must(t, record(folder, named("before")))
+		text, err := os.ReadFile(path)
 		must(t, err)
-		must(t, os.WriteFile(fileName(s.dir, 0), append(text, strings.ReplaceAll(damage, headerPrefix, "")...), 0o600))
-		must(t, keep(s, named("after")))
-		if hosts := hostsSince(t, s, time.Time{}); len(hosts) < 2 || hosts[0] != "before" || hosts[len(hosts)-1] != "after" {
+		must(t, os.WriteFile(path, append(text, strings.ReplaceAll(damage, headerPrefix, "")...), 0o600))
+		must(t, record(folder, named("after")))
+		if hosts := hostsIn(t, folder, Window{}); len(hosts) < 2 || hosts[0] != "before" || hosts[len(hosts)-1] != "after" {
 			t.Errorf("read %q", hosts)
 		}
 	})
 }
 
 func TestFormats(t *testing.T) {
-	s := newStore(t)
-	must(t, s.makeDir())
+	f := newFolder(t)
+	must(t, f.make())
 	const line = `{"time":"2027-01-02T10:00:00.123Z","verdict":"deny","host":"a","a_later_key":1}` + "\n"
-	must(t, os.WriteFile(fileName(s.dir, 0), []byte(`{"history_format":1}`+"\n"+line), 0o600))
-	expect(t, s, time.Time{}, "a")
-	must(t, os.WriteFile(fileName(s.dir, 0), []byte(`{"history_format":2}`+"\n"+line), 0o600))
-	if err := Read(s.dir, time.Time{}, nil); err == nil || !strings.Contains(err.Error(), "later egressd") {
+	path := filepath.Join(f.Dir, fileNames[event.KindDecision])
+	must(t, os.WriteFile(path, []byte(`{"history_format":1}`+"\n"+line), 0o600))
+	expect(t, f, Window{}, "a")
+	must(t, os.WriteFile(path, []byte(`{"history_format":2}`+"\n"+line), 0o600))
+	if err := f.Read(Window{}, nil, event.KindDecision); err == nil || !strings.Contains(err.Error(), "later egressd") {
 		t.Error(err)
 	}
 }
 
-func TestRotationKeepsTheNewestInOrder(t *testing.T) {
-	s := newStore(t)
-	s.maxSize = 1000
-	var all []string
-	for i := range 100 {
-		all = append(all, strconv.Itoa(i))
-		must(t, keep(s, named(all[i])))
+// The files in testdata/format1 were written by commit 4836e26, with its rotation size lowered.
+func TestTheFirstReleasesFoldersOpenWhole(t *testing.T) {
+	root := t.TempDir()
+	must(t, os.CopyFS(root, os.DirFS("testdata/format1")))
+	folders, err := List(root, 1000)
+	if err != nil || len(folders) != 2 || folders[0].Cgroup != "ai.slice/ai-a.slice" || !folders[1].IsRun() {
+		t.Fatalf("%+v, %v", folders, err)
 	}
-	kept := hostsSince(t, s, time.Time{})
-	if len(kept) < 15 || len(kept) > 30 || !slices.Equal(kept, all[len(all)-len(kept):]) {
-		t.Errorf("kept %q", kept)
+	expect(t, folders[1], Window{}, "git.example lost:3")
+	must(t, record(Guard{Cgroup: "ai.slice/ai-a.slice"}.In(root), named("new")))
+	expect(t, folders[0], Window{}, "h0.example h1.example h2.example h3.example h4.example h5.example h6.example h7.example new")
+	if e := readAll(t, folders[0], Window{})[7]; e.Count != 8 || e.PID != 42 || e.Comm != "curl" || e.UID != 1000 || e.Time.Minute() != 7 {
+		t.Errorf("%+v", e)
+	}
+}
+
+func TestALargeFileOfTheFirstReleaseIsNeverFolded(t *testing.T) {
+	f, text := newFolder(t), []byte(header)
+	for len(text) < quotas[event.KindDecision]-100 {
+		text = appendLine(text, event.Event{Time: time.Now(), Host: strings.Repeat("a", 400)})
+	}
+	must(t, os.Mkdir(f.Dir, 0o750))
+	must(t, os.WriteFile(filepath.Join(f.Dir, "events.jsonl"), text, 0o640))
+	must(t, record(f, named("new")))
+	if got, want := len(readAll(t, f, Window{})), strings.Count(string(text), "\n"); got != want {
+		t.Errorf("read %d events of %d", got, want)
 	}
 }
 
 func TestWritersShareAFolder(t *testing.T) {
-	const writers, each = 4, 150
-	s := newStore(t)
-	s.maxSize = 60_000 // one rotation, and no file reaches twice the size
+	const writers, each = 4, 100
+	f := newFolder(t)
 	var writing sync.WaitGroup
-	for w := range writers {
+	for range writers {
 		writing.Go(func() {
-			for i := range each {
-				if err := keep(s, named(strconv.Itoa(w*each+i))); err != nil {
+			b := batch{store: store{folder: f, quota: 10_000}}
+			for range each {
+				b.add(event.Event{Time: time.Now()})
+				if err := b.flush(); err != nil {
 					t.Error(err)
 				}
 			}
 		})
 	}
 	writing.Wait()
-	hosts := hostsSince(t, s, time.Time{})
-	if distinct := slices.Compact(slices.Sorted(slices.Values(hosts))); len(hosts) != writers*each || len(distinct) != len(hosts) {
-		t.Errorf("read %d events, %d of them distinct", len(hosts), len(distinct))
+	if counted, lost := sum(readAll(t, f, Window{})); counted != writers*each || lost != 0 {
+		t.Errorf("%d counted and %d lost", counted, lost)
 	}
 }
 
-func TestStoppedWriterHoldsNobodyUp(t *testing.T) {
-	s := newStore(t)
-	s.maxSize = 1000
-	must(t, s.makeDir())
-	lock, err := os.Create(filepath.Join(s.dir, "lock"))
-	must(t, err)
-	must(t, syscall.Flock(int(lock.Fd()), syscall.LOCK_EX))
-	for range 30 {
-		err = keep(s, named("a"))
+func sum(events []event.Event) (counted, lost uint64) {
+	for _, e := range events {
+		counted, lost = counted+e.Count, lost+e.Lost
 	}
-	if err == nil || s.size() > 3*s.maxSize {
-		t.Errorf("the file grew to %d bytes, with the error %v", s.size(), err)
-	}
-	must(t, lock.Close())
-	must(t, keep(s, named("b")))
+	return counted, lost
 }
 
 func TestFullDiskIsCounted(t *testing.T) {
@@ -160,7 +193,7 @@ func TestFullDiskIsCounted(t *testing.T) {
 	defer func() { must(t, syscall.Unmount(disk, 0)) }()
 	ballast := filepath.Join(disk, "ballast")
 	must(t, os.WriteFile(ballast, make([]byte, 32<<10), 0o600))
-	b := batch{store: store{filepath.Join(disk, "guard"), maxFileSize}}
+	b := batch{store: store{folder: Guard{Cgroup: "a"}.In(disk), quota: quotas[0]}}
 	for range 500 {
 		b.add(event.Event{Time: time.Now(), Count: 2})
 		_ = b.flush()
@@ -170,63 +203,66 @@ func TestFullDiskIsCounted(t *testing.T) {
 	}
 	must(t, os.Remove(ballast))
 	must(t, b.flush())
-	var counted, lost uint64
-	must(t, Read(b.store.dir, time.Time{}, func(e event.Event) error {
-		counted, lost = counted+e.Count, lost+e.Lost
-		return nil
-	}))
-	if counted == 0 || lost == 0 || counted+lost != 1000 {
+	if counted, lost := sum(readAll(t, b.store.folder, Window{})); counted == 0 || lost == 0 || counted+lost != 1000 {
 		t.Errorf("%d counted and %d lost, of 1000", counted, lost)
 	}
 }
 
-func TestGroupCanRead(t *testing.T) {
-	const group = 4242
+func TestWhoMayRead(t *testing.T) {
+	const readers, owner, other = 4242, 1001, 1002
 	defer syscall.Umask(syscall.Umask(0o077))
-	s := newStore(t)
-	must(t, os.Chown(filepath.Dir(s.dir), -1, group))
-	must(t, keep(s, named("a")))
-	for path, mode := range map[string]uint32{s.dir: 0o750, fileName(s.dir, 0): 0o640} {
-		var stat syscall.Stat_t
-		if must(t, syscall.Stat(path, &stat)); stat.Gid != group || stat.Mode&0o777 != mode {
-			t.Errorf("%s: group %d, mode %o", path, stat.Gid, stat.Mode)
+	root := t.TempDir()
+	must(t, errors.Join(os.Chmod(filepath.Dir(root), 0o755), os.Chown(root, 0, readers), os.Chmod(root, 0o750)))
+	service, run := Guard{Cgroup: "agent.slice"}.In(root), runOf(owner, "app").In(root)
+	must(t, errors.Join(record(service, named("a")), record(run, named("b"))))
+	as := func(uid uint32, do func() error) error {
+		return asuser.Do(syscall.Credential{Uid: uid, Gid: readers}, do)
+	}
+	for uid, want := range map[uint32][]string{0: {"a", "b"}, owner: {"a", "b"}, other: {"a"}} {
+		var hosts []string
+		err := as(uid, func() error {
+			folders, err := List(root, int(uid))
+			for _, f := range folders {
+				err = errors.Join(err, f.Read(Window{}, func(e event.Event) error { hosts = append(hosts, e.Host); return nil }, event.KindDecision))
+			}
+			return err
+		})
+		if err != nil || !slices.Equal(hosts, want) {
+			t.Errorf("user %d read %q, %v", uid, hosts, err)
+		}
+	}
+	if err := as(other, func() error { return run.Read(Window{}, nil, event.KindDecision) }); !errors.Is(err, os.ErrPermission) {
+		t.Errorf("another user's run: %v", err)
+	}
+	file := filepath.Join(run.Dir, fileNames[event.KindDecision])
+	for _, change := range []func() error{
+		func() error { return os.Truncate(file, 0) }, func() error { return os.Remove(file) },
+		func() error { return os.Rename(run.Dir, run.Dir+"x") }, func() error { return os.Chmod(filepath.Dir(run.Dir), 0o777) },
+	} {
+		if err := as(owner, change); !errors.Is(err, os.ErrPermission) {
+			t.Errorf("the run's user changed its history: %v", err)
 		}
 	}
 }
 
 func TestFolderThatCannotBeMade(t *testing.T) {
-	if err := Record("/dev/null/guard", event.NewHub().Subscribe(false)); !errors.Is(err, syscall.ENOTDIR) {
+	if err := record(Guard{Cgroup: "a"}.In("/dev/null")); !errors.Is(err, syscall.ENOTDIR) {
 		t.Error(err)
 	}
 }
 
-func TestPath(t *testing.T) {
+func TestFolderNames(t *testing.T) {
+	dirOf := func(name string) string { return Guard{Cgroup: name, UID: 7}.In("/r").Dir }
 	for name, want := range map[string]string{
-		"agent.slice": "agent.slice", "ai.slice/ai-a.slice": "ai.slice%2Fai-a.slice", "run": "@run", "..": "@..", "": "@",
-		"egressd-run-1": "run", "a.slice/egressd-run-2.scope": "run",
+		"agent.slice": "agent.slice", "ai.slice/ai-a.slice": "ai.slice%2Fai-a.slice", "run": "@run", "..": "@..", "": "@", "@runs": "%40runs",
+		"egressd-run-1": "@runs/7/egressd-run-1", "a.slice/egressd-run-2": "@runs/7/egressd-run-2",
 	} {
-		if got := Path(name); got != Root+"/"+want {
+		if got := dirOf(name); got != "/r/"+want {
 			t.Errorf("%q: %s", name, got)
 		}
 	}
 	long := strings.Repeat("a/", 200)
-	if a, b := Path(long+"a"), Path(long+"b"); a == b || len(filepath.Base(a)) > 255 {
+	if a, b := dirOf(long+"a"), dirOf(long+"b"); a == b || len(filepath.Base(a)) > 255 {
 		t.Errorf("%s and %s", a, b)
-	}
-}
-
-func BenchmarkRead(b *testing.B) {
-	full := batch{store: store{b.TempDir(), maxFileSize}}
-	for i := range 200_000 {
-		if full.add(event.Event{Time: time.Now(), Host: strconv.Itoa(i) + ".example"}); len(full.text) > batchSize {
-			must(b, full.flush())
-		}
-	}
-	for name, since := range map[string]time.Time{"all": {}, "none": time.Now().Add(time.Second)} {
-		b.Run(name, func(b *testing.B) {
-			for b.Loop() {
-				must(b, Read(full.store.dir, since, func(event.Event) error { return nil }))
-			}
-		})
 	}
 }

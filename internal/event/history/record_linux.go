@@ -4,39 +4,122 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"syscall"
+	"path/filepath"
+	"reflect"
+	"sync"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/egressd/egressd/internal/event"
 	"github.com/egressd/egressd/internal/printable"
 )
 
-// batchSize is how many bytes are gathered for one write while events keep coming.
-const batchSize = 64 << 10
+const (
+	// batchSize is how many bytes are gathered for one write while events keep coming.
+	batchSize = 64 << 10
+	// syncPatience bounds Sync under a flood.
+	syncPatience = time.Second / 4
+	// tidySize is the size past which an ended run's file is folded by the hour. A report reads
+	// hundreds of them.
+	tidySize = 16 << 10
+)
 
-// Record appends sub's events to the history in dir until sub ends. Any number of processes
-// may record to one folder. Events that cannot be written, as on a full disk, are counted,
-// and the count is written as a lost record once there is room. Record fails at the start if
-// dir cannot be made, and at the end if such a count is still unwritten.
-func Record(dir string, sub *event.Subscription) error {
-	return record(store{dir: dir, maxSize: maxFileSize}, sub)
+// Recorder writes one guard's history. It never holds up the hub.
+type Recorder struct {
+	folder  Folder
+	hub     *event.Hub
+	events  *event.Subscription
+	batches [event.Kinds]batch
+	done    chan struct{}
 }
 
-func record(s store, sub *event.Subscription) error {
-	if err := s.makeDir(); err != nil && !errors.Is(err, syscall.ENOSPC) && !errors.Is(err, syscall.EDQUOT) {
-		sub.Close()
+// Keep records the hub's events in the folder until Close. Events that cannot be written, as on a
+// full disk, are counted, and the count is written as a loss once there is room. Keep passes to
+// warn a folder that cannot be made, and at the end a count that is still unwritten.
+func Keep(f Folder, hub *event.Hub, warn func(error)) *Recorder { return keep(f, hub, quotas, warn) }
+
+func keep(f Folder, hub *event.Hub, quotas [event.Kinds]int, warn func(error)) *Recorder {
+	r := &Recorder{folder: f, hub: hub, events: hub.SubscribeRecord(), done: make(chan struct{})}
+	for kind := range event.Kinds {
+		r.batches[kind].store = store{folder: f, kind: kind, quota: quotas[kind]}
+	}
+	go func() {
+		defer close(r.done)
+		if err := r.record(); err != nil {
+			warn(err)
+		}
+	}()
+	return r
+}
+
+// Sync waits, though not long under a flood, until the files hold all that the hub was given.
+func (r *Recorder) Sync() {
+	r.hub.Flush()
+	for deadline := time.Now().Add(syncPatience); !r.events.CaughtUp() && time.Now().Before(deadline); {
+		time.Sleep(time.Millisecond)
+	}
+}
+
+// Close writes the last events. The hub may be open or closed.
+func (r *Recorder) Close() {
+	r.events.Close()
+	<-r.done
+}
+
+func (r *Recorder) record() error {
+	if err := r.folder.make(); err != nil && !errors.Is(err, unix.ENOSPC) && !errors.Is(err, unix.EDQUOT) {
+		r.events.Close()
 		return fmt.Errorf("keeping no history: %w", err)
 	}
-	b := batch{store: s}
+	if !reflect.DeepEqual(openFolder(r.folder.Dir).Guard, r.folder.Guard) {
+		_ = r.folder.describe() // an earlier daemon's description still names the guard
+	}
+	live, _ := r.folder.lock(liveLock, unix.LOCK_SH) // on a full disk there may be none
+	var pruning sync.WaitGroup
+	defer pruning.Wait()
+	pruning.Go(r.folder.pruneIfDue)
 	for {
-		e, err := sub.Next(context.Background())
+		e, err := r.events.Next(context.Background())
 		if err != nil { // only ever the end
-			return b.flush()
+			break
 		}
-		b.add(e)
-		if len(b.text) >= batchSize || !sub.Ready() {
-			_ = b.flush() // what failed is in b.unwritten, for the next try
+		b := &r.batches[e.Kind()]
+		if b.add(e); len(b.text) >= batchSize || !r.events.Ready() {
+			_ = r.flush() // what failed is counted, for the next try
 		}
+	}
+	err := r.flush()
+	if live != nil {
+		_ = live.Close()
+		r.tidy()
+	}
+	return err
+}
+
+func (r *Recorder) flush() error {
+	var problems []error
+	for kind := range r.batches {
+		problems = append(problems, r.batches[kind].flush())
+	}
+	return errors.Join(problems...)
+}
+
+// tidy folds an ended run's repeats, and prunes at once after a run that leaves much.
+func (r *Recorder) tidy() {
+	if !r.folder.IsRun() {
+		return
+	}
+	left := 0
+	for _, kind := range []event.Kind{event.KindDecision, event.KindTraffic} {
+		s := &r.batches[kind].store
+		if sizeOf(s.path()) > tidySize {
+			r.folder.ifEnded(func() { _ = s.rewrite(func(rows []*row) []*row { return foldBy(rows, hourOf) }) })
+		}
+		left += sizeOf(s.path())
+	}
+	if left > endedBounds.file {
+		endedBounds.prune(filepath.Dir(r.folder.Dir))
 	}
 }
 
@@ -57,14 +140,10 @@ type line struct {
 func (b *batch) add(e event.Event) {
 	count := e.Times()
 	if e.Lost > 0 {
-		count = e.Lost
-		b.text = fmt.Appendf(b.text, `%s%s","lost":%d}`, timePrefix, time.Now().UTC().Format(event.TimeLayout), e.Lost)
-	} else {
-		text, _ := e.MarshalJSON() // it holds only strings and numbers
-		b.text = append(b.text, text...)
+		count, e.Time = e.Lost, time.Now()
 	}
-	b.lines = append(b.lines, line{len(b.text), count})
-	b.text = append(b.text, '\n')
+	b.text = appendLine(b.text, e)
+	b.lines = append(b.lines, line{len(b.text) - 1, count})
 }
 
 func (b *batch) flush() error {

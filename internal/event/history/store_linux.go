@@ -1,29 +1,51 @@
 package history
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
-	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/egressd/egressd/internal/event"
 )
 
-// store is a folder of history files. It keeps none open, so it follows rotation by other
-// writers and recovers from the folder's removal. Writers never wait for each other: one of
-// them may be a `run` that was stopped with Ctrl-Z.
+const (
+	// writeLock orders the writers of a folder. There are two for a moment in an upgrade.
+	writeLock = "lock"
+	// foldRetry is the wait after a folding has failed, as it does on a full disk.
+	foldRetry = 10 * time.Second
+)
+
+var header = fmt.Sprintf("%s%d}\n", headerPrefix, format)
+
+// store is the file of one kind of event. It is not kept open, so it can be deleted at any time.
 type store struct {
-	dir     string
-	maxSize int64
+	folder Folder
+	kind   event.Kind
+	quota  int
+
+	foldErr  error
+	failedAt time.Time
 }
 
-// append writes whole lines in one call, which O_APPEND keeps apart from other writers' lines.
-// It returns how many bytes of text reached the file.
-func (s store) append(text []byte) (int, error) {
-	if err := s.makeRoom(); err != nil {
+func (s *store) path() string { return filepath.Join(s.folder.Dir, fileNames[s.kind]) }
+
+// append writes whole lines, and returns how many bytes of text reached the file.
+func (s *store) append(text []byte) (int, error) {
+	if err := s.folder.make(); err != nil {
 		return 0, err
 	}
-	file, err := os.OpenFile(fileName(s.dir, 0), os.O_RDWR|os.O_APPEND|os.O_CREATE|syscall.O_NOFOLLOW, 0o600)
+	lock, err := s.folder.lock(writeLock, unix.LOCK_EX)
+	if err != nil {
+		return 0, err
+	}
+	defer lock.Close()
+	if err := s.makeRoom(len(text)); err != nil {
+		return 0, err
+	}
+	file, err := os.OpenFile(s.path(), os.O_RDWR|os.O_APPEND|os.O_CREATE|unix.O_NOFOLLOW, 0o600)
 	if err != nil {
 		return 0, err
 	}
@@ -37,14 +59,14 @@ func (s store) append(text []byte) (int, error) {
 }
 
 // opening returns what must come before new lines: a new file's header, or the end of a torn line.
-func (s store) opening(file *os.File) (string, error) {
+func (s *store) opening(file *os.File) (string, error) {
 	info, err := file.Stat()
 	if err != nil {
 		return "", err
 	}
 	if info.Size() == 0 {
-		shareLikeParent(file.Name(), 0o640)
-		return fmt.Sprintf("%s%d}\n", headerPrefix, format), nil
+		s.folder.share(file.Name(), 0o644)
+		return header, nil
 	}
 	var last [1]byte
 	if _, err := file.ReadAt(last[:], info.Size()-1); err != nil || last[0] == '\n' {
@@ -53,69 +75,44 @@ func (s store) opening(file *os.File) (string, error) {
 	return "\n", nil
 }
 
-func (s store) size() int64 {
-	info, err := os.Stat(fileName(s.dir, 0))
-	if err != nil {
-		return 0
-	}
-	return info.Size()
-}
-
-// makeRoom puts up with a failed rotation, most often another writer's turn at it, until the
-// file is twice its size.
-func (s store) makeRoom() error {
-	switch size := s.size(); {
-	case size == 0:
-		return s.makeDir()
-	case size >= s.maxSize:
-		if err := s.rotate(); err != nil && size >= 2*s.maxSize {
-			return fmt.Errorf("rotating %s: %w", fileName(s.dir, 0), err)
-		}
-	}
-	return nil
-}
-
-func (s store) rotate() error {
-	// Readers cannot open the lock, so they cannot hold it.
-	lock, err := os.OpenFile(filepath.Join(s.dir, "lock"), os.O_RDWR|os.O_CREATE|syscall.O_NOFOLLOW, 0o600)
-	if err != nil {
-		return err
-	}
-	defer lock.Close()
-	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
-		return err
-	}
-	if s.size() < s.maxSize {
-		return nil // another writer was first
-	}
-	for generation := generations - 1; generation > 0; generation-- {
-		err := os.Rename(fileName(s.dir, generation-1), fileName(s.dir, generation))
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-	}
-	return nil
-}
-
-func (s store) makeDir() error {
-	if err := os.MkdirAll(filepath.Dir(s.dir), 0o755); err != nil {
-		return err
-	}
-	err := os.Mkdir(s.dir, 0o700)
-	if errors.Is(err, fs.ErrExist) {
+func (s *store) makeRoom(more int) error {
+	if sizeOf(s.path())+more <= s.quota {
 		return nil
 	}
-	if err == nil {
-		shareLikeParent(s.dir, 0o750)
+	if s.foldErr == nil || time.Since(s.failedAt) > foldRetry {
+		s.foldErr, s.failedAt = s.shrink(s.quota/2), time.Now()
 	}
-	return err
+	return s.foldErr
 }
 
-// shareLikeParent opens a new file or folder to the group of the folder that holds it, whatever
-// the umask. If that fails it stays private, which is no reason to stop recording.
-func shareLikeParent(path string, mode fs.FileMode) {
-	var parent syscall.Stat_t
-	if syscall.Stat(filepath.Dir(path), &parent) == nil && os.Lchown(path, -1, int(parent.Gid)) == nil {
-		_ = os.Chmod(path, mode)
+// shrink folds the file to at most size bytes. The caller holds writeLock.
+func (s *store) shrink(size int) error {
+	return s.rewrite(func(rows []*row) []*row {
+		if s.kind == event.KindChange {
+			return newest(rows, size)
+		}
+		return fit(rows, size, time.Now())
+	})
+}
+
+// rewrite replaces the file's rows. The caller holds writeLock.
+func (s *store) rewrite(change func([]*row) []*row) error {
+	var rows []*row
+	err := readFile(s.path(), Window{}, func(e event.Event, size int) error {
+		rows = append(rows, &row{e, size})
+		return nil
+	})
+	if err != nil {
+		return err
 	}
+	text := []byte(header)
+	for _, r := range change(rows) {
+		text = appendLine(text, r.Event)
+	}
+	return s.folder.replace(fileNames[s.kind], text)
+}
+
+func appendLine(text []byte, e event.Event) []byte {
+	line, _ := e.MarshalJSON() // it holds only strings and numbers
+	return append(append(text, line...), '\n')
 }

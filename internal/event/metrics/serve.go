@@ -17,9 +17,14 @@ const (
 	timeout        = 10 * time.Second
 )
 
-// Serve answers GET /metrics until l is closed, and then returns nil. It calls read for each
-// scrape, perhaps from several goroutines at once.
+// Serve is ServeAll for a process with one guard.
 func Serve(l net.Listener, read func() State) error {
+	return ServeAll(l, func() []State { return []State{read()} })
+}
+
+// ServeAll answers GET /metrics until l is closed, and then returns nil. It calls read for each
+// scrape, perhaps from several goroutines at once.
+func ServeAll(l net.Listener, read func() []State) error {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /metrics", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
