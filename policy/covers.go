@@ -16,7 +16,7 @@ type Listed struct {
 // Covers reports whether a settles every target that b speaks of: by opening it at least as far,
 // or by denying it. It errs towards false.
 func (a Listed) Covers(b Listed) bool {
-	if !a.coversHosts(b.Rule) {
+	if !a.coversHosts(b.Rule) || !a.coversRequests(b) {
 		return false
 	}
 	mine := a.spans()
@@ -37,7 +37,7 @@ func (a Listed) Covers(b Listed) bool {
 // Overlaps reports whether two rules could name the same host and port. It errs towards true,
 // but knows nothing of the addresses that a name resolves to.
 func (a Listed) Overlaps(b Listed) bool {
-	if !a.sharesHosts(b.Rule) {
+	if !a.sharesHosts(b.Rule) || !a.sharesRequests(b.Rule) {
 		return false
 	}
 	theirs := b.spans()
@@ -52,7 +52,45 @@ func (a Listed) spans() []Span {
 	if e.role == allows && addresses != nil && IsPrivate(addresses[0]) {
 		e.role = exempts
 	}
-	return e.spans()
+	if !a.IsRequest() {
+		return e.spans()
+	}
+	// Methods and paths are compared apart, so these are the ports on which the rule speaks.
+	spans := slices.DeleteFunc(e.spans(), func(span Span) bool {
+		return span.Transport != TCP || span.Access.Inspect != (a.List == DenyList)
+	})
+	for i := range spans {
+		spans[i].Access.Deny = a.List == DenyList
+	}
+	return spans
+}
+
+// coversRequests reports whether a speaks of every request that b does. An exemption or a tcp://
+// rule covers no narrower allow rule, as that one then decides what passes.
+func (a Listed) coversRequests(b Listed) bool {
+	if !a.IsRequest() {
+		return !b.IsRequest() || a.List == DenyList || a.List == AllowList && a.Scheme != TCP
+	}
+	if a.Methods != "" && (b.Methods == "" || slices.ContainsFunc(b.Methods.list(), func(m string) bool { return !a.Methods.has(m) })) {
+		return false
+	}
+	mine, theirs := splitSegments(a.URLPath), splitSegments(b.URLPath)
+	// Only a "*" can match the other's "*".
+	return len(mine) <= len(theirs) && slices.EqualFunc(mine, theirs[:len(mine)], func(mine, theirs string) bool {
+		return mine == theirs || !strings.Contains(theirs, "%") && matchesStars(mine, theirs)
+	})
+}
+
+func (r Rule) sharesRequests(other *Rule) bool {
+	if !slices.ContainsFunc(r.Methods.list(), other.Methods.has) && !slices.ContainsFunc(other.Methods.list(), r.Methods.has) {
+		return false
+	}
+	mine, _ := loosestReading(r.URLPath)
+	theirs, _ := loosestReading(other.URLPath)
+	shared := min(len(mine), len(theirs))
+	return slices.EqualFunc(mine[:shared], theirs[:shared], func(a, b string) bool {
+		return matchesStars(a, b) || matchesStars(b, a) || strings.Contains(a, "*") && strings.Contains(b, "*")
+	})
 }
 
 func (a Access) includes(b Access) bool {

@@ -11,10 +11,12 @@ const sshPort = 22
 type inspection struct {
 	secrets       []Secret
 	opaque, quiet *index
+	services      map[string]Service // by host, for the narrow presets in force
 }
 
 func (p *Policy) buildInspection() error {
 	p.opaque, p.quiet = indexOf(p.Opaque), indexOf(p.Quiet)
+	p.services = map[string]Service{}
 	var problems []error
 	for _, secret := range p.Secrets {
 		problems = append(problems, p.addSecret(secret))

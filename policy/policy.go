@@ -19,6 +19,7 @@ type Policy struct {
 	// Ignored holds the sources of the settings that a managed-only layer shut out.
 	Ignored []Source
 
+	presets   []Rule // in the form that Inspect gives them
 	overruled []string
 	deadlines deadlines
 	index     *index
@@ -48,7 +49,7 @@ func New(layers ...Layer) (*Policy, error) {
 			}
 		}
 	}
-	return p, errors.Join(p.buildIndex(), p.buildInspection())
+	return p, errors.Join(p.buildInspection(), p.buildIndex())
 }
 
 func (p *Policy) merge(layer Layer) {
@@ -111,8 +112,9 @@ func (p *Policy) buildIndex() error {
 		if err != nil {
 			problems = append(problems, fmt.Errorf("%s: %w", name.Source, err))
 		}
-		add(AllowList, preset.Rules())
+		p.presets = append(p.presets, p.presetRules(preset)...)
 	}
+	add(AllowList, p.presets)
 	if p.Proxy != nil {
 		p.index.add(p.Proxy, proxies)
 	}
@@ -156,8 +158,17 @@ func (p *Policy) MayWiden() error {
 	return fmt.Errorf("%s sets managed_only, so only deny rules can be added: ask the administrator to change that file", p.ManagedOnly.Source)
 }
 
-// Warnings tells of the settings that the managed layer overruled or shut out.
+// Warnings tells of the settings that the managed layer overruled or shut out, and of the rules
+// that go round narrower ones.
 func (p *Policy) Warnings() []string {
+	warnings := slices.Clip(p.managedWarnings())
+	for _, finding := range p.detours() {
+		warnings = append(warnings, finding.String())
+	}
+	return warnings
+}
+
+func (p *Policy) managedWarnings() []string {
 	if len(p.Ignored) == 0 {
 		return p.overruled
 	}

@@ -45,10 +45,11 @@ var toolPresets = []Preset{
 		{"github.com", uploads}, {"github.com:22", uploads}, {"api.github.com", uploads},
 		{"codeload.github.com", downloads}, {"raw.githubusercontent.com", downloads},
 		{"objects.githubusercontent.com", downloads}, {"release-assets.githubusercontent.com", downloads},
+		{"github-cloud.githubusercontent.com", downloads},
 	}},
 	{"claude", []PresetHost{
 		{"api.anthropic.com", uploads}, {"platform.claude.com", downloads}, {"claude.ai", uploads},
-		{"claude.com", downloads}, {"downloads.claude.ai", downloads},
+		{"claude.com", downloads}, {"downloads.claude.ai", downloads}, {"code.claude.com", downloads},
 	}},
 	{"codex", []PresetHost{{"api.openai.com", uploads}, {"chatgpt.com", uploads}, {"auth.openai.com", downloads}}},
 	{"copilot", []PresetHost{
@@ -62,7 +63,11 @@ var toolPresets = []Preset{
 	}},
 }
 
-// Presets returns every preset. The last, "dev", joins the others.
+// WebSearch is the preset that lets a model's provider search the web for the agent, which the
+// narrow presets refuse. It has no hosts.
+const WebSearch = "web-search"
+
+// Presets returns every preset. The last, "dev", joins the others' hosts.
 func Presets() []Preset {
 	dev := Preset{Name: "dev"}
 	for _, preset := range toolPresets {
@@ -72,7 +77,7 @@ func Presets() []Preset {
 			}
 		}
 	}
-	return append(slices.Clone(toolPresets), dev)
+	return append(slices.Clone(toolPresets), Preset{Name: WebSearch}, dev)
 }
 
 // FindPreset returns the preset of that name, in any letter case.
@@ -92,12 +97,21 @@ func FindPreset(name string) (Preset, error) {
 func (p Preset) Rules() []Rule {
 	rules := make([]Rule, len(p.Hosts))
 	for i, host := range p.Hosts {
-		rule, err := ParseRule(host.Rule)
-		if err != nil {
-			panic(err) // the table above is constant, and tested
-		}
-		rule.Source.File = "preset " + p.Name
-		rules[i] = rule
+		rules[i] = p.rule(host.Rule)
 	}
 	return rules
+}
+
+func (p Preset) rule(text string) Rule {
+	rule, err := ParseRule(text)
+	if err != nil {
+		panic(err) // the presets' tables are constant, and tested
+	}
+	rule.Source.File = "preset " + p.Name
+	return rule
+}
+
+// HasPreset reports whether the policy names a preset.
+func (p *Policy) HasPreset(name string) bool {
+	return slices.ContainsFunc(p.Presets, func(s Setting[string]) bool { return strings.EqualFold(strings.TrimSpace(s.Value), name) })
 }

@@ -20,7 +20,7 @@ var (
 func ParseRepo(text string) (Repo, error) {
 	name := repoRemote.ReplaceAllString(strings.ToLower(strings.TrimSpace(text)), "")
 	name = strings.TrimSuffix(strings.TrimSuffix(name, "/"), ".git")
-	if !repoSyntax.MatchString(name) {
+	if _, certain := SplitPath("/" + name); !certain || !repoSyntax.MatchString(name) || strings.Contains(name, "**") {
 		// A remote's address may hold a token.
 		return "", fmt.Errorf("%.100q: a repository on GitHub is owner/name, and only the name may hold a *", text[strings.LastIndexByte(text, '@')+1:])
 	}

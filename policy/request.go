@@ -2,6 +2,7 @@ package policy
 
 import (
 	"cmp"
+	"iter"
 	"slices"
 	"strings"
 )
@@ -69,11 +70,17 @@ func (e entry) deniesRequest(t Target) bool {
 		e.rule.Methods.has(strings.ToUpper(t.method())) && pathMayHold(e.rule.URLPath, cmp.Or(t.Path, "/"))
 }
 
-// admittedBy returns the rule that lets the request through, or why none does. Once an allow rule
-// gives a host a method or a path, only the allow list's rules for that name count: no address
-// rule, exemption or tcp:// rule goes round it.
+// admittedBy returns the rule that lets the request through, or why none does. Once a rule opens
+// a host by method or path, no address rule, exemption or tcp:// rule goes round it. Once a narrow
+// preset does, nor does a rule for the whole host.
 func (q *question) admittedBy() (*Rule, Reason) {
-	if !slices.ContainsFunc(q.named, func(e entry) bool { return e.role != denies && e.rule.IsRequest() && e.access(q.Target).Inspect }) {
+	var narrowed, byPreset bool
+	for _, e := range q.named {
+		if e.role != denies && e.rule.IsRequest() && e.access(q.Target).Inspect {
+			narrowed, byPreset = true, byPreset || e.rule.IsNarrowPreset()
+		}
+	}
+	if !narrowed {
 		return nil, ReasonAllow
 	}
 	segments, certain := SplitPath(cmp.Or(q.Path, "/"))
@@ -81,10 +88,11 @@ func (q *question) admittedBy() (*Rule, Reason) {
 		return nil, ReasonPath
 	}
 	reason := ReasonPath
-	for _, e := range q.named {
+	for _, e := range q.named { // the layers' rules come before the presets'
 		access := e.access(q.Target)
 		access.Any = 0
-		if e.role != allows && !e.rule.IsRequest() || !access.admits(q.Proto) || !pathHolds(e.rule.URLPath, segments) {
+		counts := e.rule.IsRequest() || e.role == allows && !byPreset
+		if !counts || !access.admits(q.Proto) || !e.rule.holdsPath(segments) {
 			continue
 		}
 		if e.rule.Methods.admits(q.Target) {
@@ -93,4 +101,80 @@ func (q *question) admittedBy() (*Rule, Reason) {
 		reason = ReasonMethod
 	}
 	return nil, reason
+}
+
+// Headers with which web frameworks let a request stand for another.
+var (
+	methodOverrides = []string{"X-HTTP-Method-Override", "X-HTTP-Method", "X-Method-Override"}
+	pathOverrides   = []string{"X-Original-URL", "X-Rewrite-URL"}
+)
+
+// maxOverrides bounds the requests that one request may stand for.
+const maxOverrides = 4
+
+// DecideRequest is Decide for a whole head. A request that asks the server to take it for another
+// must be allowed as both.
+func (p *Policy) DecideRequest(r *Request) Decision {
+	decision := p.Decide(r.Target)
+	methods, paths := r.overrides()
+	if !decision.Verdict.Passes() || len(methods)+len(paths) == 0 {
+		return decision
+	}
+	if len(methods)+len(paths) > maxOverrides {
+		return Decision{Reason: ReasonMethod, Step: StepOtherwise, Check: decision.Check}
+	}
+	other := r.Target
+	for _, other.Method = range append(methods, r.Method) {
+		for _, other.Path = range append(slices.Clip(paths), r.Path) {
+			if d := p.Decide(other); d.Verdict != Allow && decision.Verdict.Passes() {
+				decision = d
+			}
+		}
+	}
+	return decision
+}
+
+func (r *Request) overrides() (methods, paths []string) {
+	for _, field := range r.Header {
+		isField := func(name string) bool {
+			return len(name) == len(field.Name) && strings.EqualFold(name, strings.ReplaceAll(field.Name, "_", "-"))
+		}
+		if slices.ContainsFunc(methodOverrides, isField) {
+			methods = append(methods, strings.ToUpper(field.Value))
+		} else if slices.ContainsFunc(pathOverrides, isField) {
+			paths = append(paths, field.Value)
+		}
+	}
+	for name, value := range Parameters(r.Query) {
+		if name == "_method" || name == "$httpMethod" {
+			methods = append(methods, strings.ToUpper(value))
+		}
+	}
+	return methods, paths
+}
+
+// Parameters yields the decoded names and values of a query or a form. It splits at ";" too, as
+// some servers do.
+func Parameters(query string) iter.Seq2[string, string] {
+	return func(yield func(name, value string) bool) {
+		for pair := range strings.FieldsFuncSeq(query, func(r rune) bool { return r == '&' || r == ';' }) {
+			name, value, _ := strings.Cut(strings.ReplaceAll(pair, "+", " "), "=")
+			if !yield(strings.TrimSpace(decodeLeniently(name)), decodeLeniently(value)) {
+				return
+			}
+		}
+	}
+}
+
+// Refuse turns the decision on a request that the rules let through into the one for a fault found
+// in its credentials or its body. Nobody is asked about those, as no rule would mend them.
+func (p *Policy) Refuse(d Decision, reason Reason) Decision {
+	refused := Decision{Reason: reason, Step: StepOtherwise, Check: d.Check, Until: d.Until}
+	switch mode := p.Mode.Value; {
+	case p.Paused() || mode == ModeOff && reason != ReasonCredential:
+		return d
+	case mode == ModeAudit:
+		refused.Verdict = Audit
+	}
+	return refused
 }

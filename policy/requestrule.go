@@ -31,6 +31,8 @@ func parseMethods(text string) (Methods, error) {
 	return Methods(strings.Join(slices.Compact(methods), "|")), nil
 }
 
+func (m Methods) list() []string { return strings.Split(string(m), "|") }
+
 // has reports whether the set holds method. GET brings HEAD with it.
 func (m Methods) has(method string) bool {
 	for listed := range strings.SplitSeq(string(m), "|") {

@@ -70,6 +70,7 @@ type Rule struct {
 	// Methods and URLPath narrow a NameRule to some requests. Empty means all.
 	Methods Methods
 	URLPath string // folded, with no "/" at the end
+	preset  presetForm
 
 	Source Source
 	// Until is when a temporary rule lapses, as time since boot; zero for a lasting rule.

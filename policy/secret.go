@@ -83,7 +83,7 @@ func (p *Policy) addSecret(secret Secret) error {
 	switch {
 	case i < 0:
 		p.secrets = append(p.secrets, secret)
-	case !secret.Optional && p.secrets[i].String() != secret.String():
+	case p.secrets[i].String() != secret.String():
 		return fmt.Errorf("%s: the secret %s is already defined at %s, and only that place can name its hosts",
 			secret.Source, secret.Name, p.secrets[i].Source)
 	}
