@@ -1,0 +1,106 @@
+package provider
+
+import (
+	"compress/gzip"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"mime"
+	"strings"
+
+	"github.com/klauspost/compress/zstd"
+)
+
+const (
+	// maxDocument bounds a body that is read whole: GraphQL, an LFS batch, a request for a token.
+	maxDocument = 1 << 20
+	// maxZstdWindow is the largest that RFC 9659 allows in HTTP.
+	maxZstdWindow = 8 << 20
+	formType      = "application/x-www-form-urlencoded"
+)
+
+// readBody hands parse the body without its compression. parse must read it to its end.
+func (x *exchange) readBody(ctx context.Context, limit int64, parse func(io.Reader) error) error {
+	return x.judge.spools.withReader(ctx, func() error {
+		body := x.body.fromStart()
+		switch coding := strings.ToLower(x.header("Content-Encoding")); coding {
+		case "", "identity":
+		case "gzip":
+			unpacked, err := gzip.NewReader(body)
+			if err != nil {
+				return err
+			}
+			body = unpacked
+		case "zstd":
+			unpacked, err := zstd.NewReader(body, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true), zstd.WithDecoderMaxWindow(maxZstdWindow))
+			if err != nil {
+				return err
+			}
+			defer unpacked.Close()
+			body = unpacked
+		default:
+			return fmt.Errorf("its Content-Encoding is %.40q, and not gzip or zstd", coding)
+		}
+		return parse(limited(body, limit))
+	})
+}
+
+// limited fails, where io.LimitReader would end, past limit bytes.
+func limited(r io.Reader, limit int64) io.Reader {
+	left := limit
+	return readerFunc(func(p []byte) (int, error) {
+		n, err := r.Read(p)
+		if left -= int64(n); left < 0 {
+			return 0, fmt.Errorf("it is larger than %d MiB", limit>>20)
+		}
+		return n, err
+	})
+}
+
+// mediaType returns the body's type, or "" if it has none. It fails unless the text is in UTF-8.
+func (x *exchange) mediaType() (string, error) {
+	header := x.header("Content-Type")
+	if header == "" {
+		return "", nil
+	}
+	mediaType, parameters, err := mime.ParseMediaType(header)
+	if charset := parameters["charset"]; err != nil || charset != "" && !strings.EqualFold(charset, "utf-8") {
+		return "", errors.New("its Content-Type is not one type in UTF-8")
+	}
+	return mediaType, nil
+}
+
+// requireJSON fails if a server might take the body for something other than JSON.
+func (x *exchange) requireJSON() error {
+	mediaType, err := x.mediaType()
+	if err == nil && mediaType != "" && mediaType != "text/plain" && mediaType != "application/json" && !strings.HasSuffix(mediaType, "+json") {
+		return errors.New("its Content-Type is not application/json")
+	}
+	return err
+}
+
+// readText returns a body of up to maxDocument bytes.
+func (x *exchange) readText(ctx context.Context) (text string, err error) {
+	err = x.readBody(ctx, maxDocument, func(body io.Reader) error {
+		all, err := io.ReadAll(body)
+		text = string(all)
+		return err
+	})
+	return text, err
+}
+
+// readObject returns a body that is one small JSON object.
+func (x *exchange) readObject(ctx context.Context) (map[string]any, error) {
+	text, err := x.readText(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// curl -d calls JSON a form. With no "=", no server finds a field's value in it.
+	if mediaType, _ := x.mediaType(); mediaType != formType || strings.Contains(text, "=") {
+		if err := x.requireJSON(); err != nil {
+			return nil, err
+		}
+	}
+	return parseObject(text)
+}

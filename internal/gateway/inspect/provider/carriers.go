@@ -1,0 +1,111 @@
+package provider
+
+import (
+	"encoding/base64"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// This file says where in a request a credential may travel. A header that is not known to be
+// harmless counts as a carrier as soon as its name or its value looks the part.
+
+var (
+	// plainHeaders are defined to carry something else.
+	plainHeaders = words(
+		"accept accept-charset accept-encoding accept-language baggage cache-control connection content-digest content-disposition",
+		"content-encoding content-language content-length content-md5 content-range content-type date digest etag expect host",
+		"idempotency-key if-match if-modified-since if-none-match if-range if-unmodified-since keep-alive origin pragma prefer priority",
+		"range referer te traceparent tracestate transfer-encoding upgrade user-agent via",
+		"sec-websocket-extensions sec-websocket-key sec-websocket-version last-event-id git-protocol sentry-trace b3",
+		"x-idempotency-key x-amz-content-sha256 x-goog-request-params x-goog-api-client graphql-features time-zone",
+		// The agents name their own conversations with these.
+		"session-id thread-id mcp-session-id x-claude-code-session-id x-agent-task-id x-client-session-id vscode-sessionid vscode-machineid",
+		"openai-organization openai-project")
+	// plainFamilies start or end the names with which clients describe themselves and trace requests.
+	plainFamilies = regexp.MustCompile(`^(anthropic|x-claude|x-cc|x-stainless|openai|x-openai|oai|x-oai|x-codex|x-gemini|copilot|x-copilot|editor|` +
+		`x-github|sec-ch|sec-fetch|grpc|connect|x-b3|npm)-|(request|correlation|trace|span|interaction)-?id$|-version$|checksum|sha256`)
+
+	credentialWords = words("auth authorization authentication bearer cookie credential credentials jwt key keys otp pass passwd",
+		"password pat pwd secret session sessionid sid sig signature assertion apikey accesskey")
+	// cursorWords mark a token that says where a list goes on.
+	cursorWords = words("page next continuation pagination cursor sync max idempotency sort partition")
+	wordBreaks  = regexp.MustCompile(`[A-Z]?[a-z0-9]+|[A-Z]+`)
+
+	longRun = regexp.MustCompile(`[A-Za-z0-9_+=-]{16,}`)
+	uuid    = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
+	// wrapping matches the ways of writing one credential in a header, such as `Bearer X` and `Token token="X"`.
+	wrapping = regexp.MustCompile(`^(?:[A-Za-z-]{1,20} +)?(?:[A-Za-z_]{1,20}="?([^\s",;=][^\s",;]*)"?|([^\s",;]+))$`)
+)
+
+// namesCredential reports whether a header, a parameter or a field is named as credentials are.
+func namesCredential(name string) bool {
+	var found bool
+	for _, word := range wordBreaks.FindAllString(name, -1) {
+		word = strings.ToLower(word)
+		if cursorWords[word] {
+			return false
+		}
+		found = found || credentialWords[word] || strings.HasSuffix(word, "token") || strings.HasSuffix(word, "secret")
+	}
+	return found || credentialWords[foldKey(name)]
+}
+
+// looksRandom reports whether text holds a run that could be a key, as no word or version does.
+func looksRandom(text string) bool {
+	return slices.ContainsFunc(longRun.FindAllString(text, -1), func(run string) bool {
+		return len(run) >= 24 || strings.ContainsAny(run, "0123456789")
+	})
+}
+
+// isCarrier reports whether a header's value must be one of the user's own credentials. knownService
+// says that the host's credentials are known to be no UUIDs.
+func isCarrier(name, value string, knownService bool) bool {
+	name = strings.ReplaceAll(strings.ToLower(name), "_", "-")
+	switch {
+	case plainHeaders[name]:
+		return false
+	case plainFamilies.MatchString(name):
+		return namesCredential(name) && strings.Trim(value, "0123456789") != ""
+	default:
+		return namesCredential(name) || looksRandom(value) && (!knownService || !uuid.MatchString(value))
+	}
+}
+
+// fillers stand in Basic's password where its user name is the credential.
+var fillers = []string{"", "x", "X", "x-oauth-basic", "api_token"}
+
+// credentialsIn returns the credentials in a carrier's value. What it cannot take apart, it returns whole.
+func credentialsIn(value string) []string {
+	scheme, rest, _ := strings.Cut(value, " ")
+	switch scheme = strings.ToLower(scheme); {
+	case rest == "" && (scheme == "" || scheme == "bearer" || scheme == "token" || scheme == "basic"):
+		return nil
+	case scheme == "basic":
+		pair, err := base64.StdEncoding.DecodeString(strings.TrimSpace(rest))
+		user, password, _ := strings.Cut(string(pair), ":")
+		switch {
+		case err != nil:
+			return []string{value}
+		case user == "" && password == "":
+			return nil
+		case slices.Contains(fillers, password):
+			return []string{user}
+		case looksRandom(user): // some servers read the key from there, whatever the password
+			return []string{user, password}
+		}
+		return []string{password}
+	}
+	if parts := wrapping.FindStringSubmatch(value); parts != nil {
+		return []string{parts[1] + parts[2]}
+	}
+	return []string{value}
+}
+
+// vendorPrefix returns how a placeholder starts, such as "sk-" or "ghp_", or "" if it has no such start.
+func vendorPrefix(placeholder string) string {
+	if end := strings.IndexAny(placeholder, "-_"); end >= 2 && end <= 8 {
+		return placeholder[:end+1]
+	}
+	return ""
+}
