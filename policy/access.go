@@ -76,13 +76,6 @@ type Range struct {
 // Ranges returns every range that an address rule names, each before those that it holds.
 // An address has the merged Access of every range that holds it.
 func (p *Policy) Ranges() []Range {
-	// shape is all of an address rule but its address. A long list has few.
-	type shape struct {
-		role   role
-		scheme Proto
-		ports  PortRange
-		until  time.Duration
-	}
 	known := map[shape]Spans{}
 	ranges := make([]Range, 0, len(p.index.addresses))
 	for prefix, entries := range p.index.addresses {
@@ -90,8 +83,7 @@ func (p *Policy) Ranges() []Range {
 			ranges = append(ranges, Range{prefix, spansOf(entries)})
 			continue
 		}
-		rule := entries[0].rule
-		like := shape{entries[0].role, rule.Scheme, rule.Ports, rule.Until}
+		like := entries[0].shape()
 		if known[like] == nil {
 			known[like] = spansOf(entries)
 		}

@@ -46,7 +46,7 @@ type Decision struct {
 }
 
 // Decide is the one matcher: the DNS filter, the relay and explain all call it.
-// A Unix target is taken to be the socket of a service that would act for the agent.
+// A Unix target is taken to be a socket that is held outside the guard.
 func (p *Policy) Decide(t Target) Decision {
 	q := p.newQuestion(t)
 	for i, try := range [...]func(*question) (Decision, bool){
@@ -147,7 +147,7 @@ func (q *question) privateTier() (Decision, bool) {
 	switch exemption := q.first(q.entries, isExempt); {
 	case q.Own:
 		return Decision{Verdict: Allow, Reason: ReasonOwn}, true
-	case exemption != nil:
+	case exemption != nil || q.Proto == Unix && slices.Contains(OpenSockets, foldSocketPath(q.Host)):
 		return Decision{Verdict: Allow, Reason: ReasonExempt, Rule: exemption}, true
 	case !strict:
 		return Decision{Verdict: Allow, Reason: ReasonNotStrict}, true

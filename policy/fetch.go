@@ -35,7 +35,7 @@ func (p *Policy) MayUseDomain(domain string, anyRequest bool) bool {
 	}
 	wanted := Listed{&rule, AllowList}
 	covers := func(e entry) bool { return e.role == allows && Listed{e.rule, AllowList}.Covers(wanted) }
-	if !slices.ContainsFunc(p.entriesFor(rule.Pattern.Base), covers) {
+	if !slices.ContainsFunc(p.current(p.entriesFor(rule.Pattern.Base)), covers) {
 		return false
 	}
 	for i := range p.Rules[DenyList] {

@@ -39,6 +39,12 @@ func (p *Policy) IsOpaque(name string, port uint16) bool {
 	return slices.ContainsFunc(p.opaque.forName(name), func(e entry) bool { return e.rule.namesPort(name, port) })
 }
 
+// Inspects reports whether the daemon reads the requests to a folded name at a port, if any pass.
+func (p *Policy) Inspects(name string, port uint16) bool {
+	target := Target{Proto: TCP, Port: port}
+	return slices.ContainsFunc(p.current(p.entriesFor(name)), func(e entry) bool { return e.access(target).Inspect })
+}
+
 // IsQuiet reports whether quiet lists the target, whose refusal is then expected.
 func (p *Policy) IsQuiet(t Target) bool {
 	entries := append(p.quiet.forName(t.Host), p.quiet.forAddress(FoldAddr(t.Addr))...)

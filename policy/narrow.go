@@ -203,6 +203,9 @@ func (p *Policy) addService(preset Preset) {
 // or "".
 func (p *Policy) ServiceAt(name string) Service { return p.services[name] }
 
+// Narrows reports whether a preset's narrow form is in force for a folded name.
+func (p *Policy) Narrows(name string) bool { return p.firstFor(name, Rule.IsNarrowPreset) != nil }
+
 // IsNarrowPreset reports whether the rule is part of a preset's narrow form.
 func (r Rule) IsNarrowPreset() bool { return r.preset != 0 }
 

@@ -2,7 +2,6 @@ package policy
 
 import (
 	"errors"
-	"path"
 	"slices"
 	"strings"
 
@@ -92,7 +91,7 @@ func (p Pattern) Matches(name string) bool {
 		var want, got string
 		base, want = cutLastLabel(base)
 		name, got = cutLastLabel(name)
-		if matched, _ := path.Match(want, got); !matched || got == "" {
+		if got == "" || want != got && (!strings.Contains(want, "*") || !matchesStars(want, got)) {
 			return false
 		}
 	}

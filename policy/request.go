@@ -67,7 +67,7 @@ func (q *question) inspected(d Decision) Decision {
 // the rule's.
 func (e entry) deniesRequest(t Target) bool {
 	return e.rule.IsRequest() && t.IsRequest() && e.access(t).Inspect &&
-		e.rule.Methods.has(strings.ToUpper(t.method())) && pathMayHold(e.rule.URLPath, cmp.Or(t.Path, "/"))
+		e.rule.Methods.denies(t) && pathMayHold(e.rule.URLPath, cmp.Or(t.Path, "/"))
 }
 
 // admittedBy returns the rule that lets the request through, or why none does. Once a rule opens

@@ -17,6 +17,9 @@ type Methods string
 var knownMethods = strings.Fields(`GET HEAD POST PUT PATCH DELETE OPTIONS TRACE QUERY
 	PROPFIND PROPPATCH MKCOL COPY MOVE LOCK UNLOCK REPORT SEARCH PURGE`)
 
+// WriteMethods is every known method but GET and HEAD.
+var WriteMethods, _ = parseMethods(strings.Join(knownMethods[2:], "|"))
+
 func parseMethods(text string) (Methods, error) {
 	if text == "" {
 		return "", nil
@@ -46,6 +49,14 @@ func (m Methods) has(method string) bool {
 // admits reports whether an allow rule with these methods lets the request through.
 func (m Methods) admits(t Target) bool {
 	return m == "" || m.has(t.method()) && !t.Upgrade && (!t.HasBody || !isRead(t.method()))
+}
+
+// denies reports whether a deny rule with these methods is for the request. POST stands also for
+// the other ways of sending data: an unknown method, a GET with a body, and an upgrade.
+func (m Methods) denies(t Target) bool {
+	method := strings.ToUpper(t.method())
+	sendsOtherwise := !slices.Contains(knownMethods, method) || isRead(method) && (t.HasBody || t.Upgrade)
+	return m.has(method) || sendsOtherwise && m.has("POST")
 }
 
 func isRead(method string) bool { return method == "GET" || method == "HEAD" }

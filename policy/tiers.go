@@ -27,6 +27,13 @@ var Private = prefixes(
 	"::1/128", "::/128", "fc00::/7",
 )
 
+// OpenSockets holds the Unix sockets that need no exemption: the journal's, and those without which
+// a service does not start.
+var OpenSockets = []string{
+	"/run/systemd/journal/stdout", "/run/systemd/journal/socket", "/run/systemd/journal/dev-log", "/dev/log",
+	"/run/systemd/notify", "/run/systemd/userdb/io.systemd.DynamicUser",
+}
+
 // Embedding says where the IPv6 addresses of a prefix carry an IPv4 address.
 type Embedding struct {
 	Prefix   netip.Prefix

@@ -41,6 +41,9 @@ const (
 	ReasonCredential
 	ReasonFetch
 	ReasonCertificate
+	ReasonSendfile
+	ReasonCapability
+	ReasonEscape
 )
 
 // Proto is what a target or an event speaks.
@@ -85,7 +88,7 @@ var (
 	ReasonWords  = []string{
 		"unlisted", "floor", "deny", "own", "exempt", "not-strict", "private",
 		"allow", "port", "name", "protocol", "inbound", "unix-socket", "paused",
-		"method", "path", "credential", "fetch", "certificate",
+		"method", "path", "credential", "fetch", "certificate", "sendfile", "capability", "escape",
 	}
 	ProtoWords = []string{"other", "tcp", "udp", "icmp", "dns", "tls", "http", "unix"}
 	ModeWords  = []string{"lock", "watch", "audit", "off"}
