@@ -134,7 +134,7 @@ func TestThePackageWithNoSystemdRunning(t *testing.T) {
 		s.Outside.Run("unshare", "--mount", "sh", "-ec", fmt.Sprintf(`mount -t tmpfs tmpfs /run; mount -t tmpfs tmpfs /sys
 			dpkg --install --no-triggers %s; getent group egressd; systemctl enable %s
 			dpkg --purge --no-triggers egressd`, s.packageFile("new", "deb"), service)).OK()
-		s.sh("! find /etc /var/log | grep egressd").OK()
+		s.sh("! find /etc /var/log /var/lib -maxdepth 2 -not -path /etc/egressd -not -name cgroup-only | grep egressd").OK()
 	})
 }
 

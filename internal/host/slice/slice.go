@@ -111,6 +111,7 @@ func (u unit) protect(ctx context.Context, manager *systemd.Conn) error {
 
 // writeSeal is for an egressd that is not installed. systemd gets a copy of it
 // to run as root, since the original may lie where the agent can replace it.
+// SELinux does not let systemd itself execute a file in /var/lib, so env does.
 func (u unit) writeSeal() error {
 	self, err := os.ReadFile("/proc/self/exe")
 	if err != nil {
@@ -119,7 +120,8 @@ func (u unit) writeSeal() error {
 	if err := write(u.binaryCopy(), self, 0o700); err != nil {
 		return err
 	}
-	text := strings.ReplaceAll(packaging.SealUnit, packaging.Binary, strings.ReplaceAll(u.binaryCopy(), `\`, `\\`))
+	text := strings.ReplaceAll(packaging.SealUnit, "ExecStart=", "ExecStart=/usr/bin/env ")
+	text = strings.ReplaceAll(text, packaging.Binary, strings.ReplaceAll(u.binaryCopy(), `\`, `\\`))
 	return write(u.sealFile(), []byte(text), 0o644)
 }
 
