@@ -4,19 +4,24 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
+	"os/exec"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/egressd/egressd/internal/config"
 	"github.com/egressd/egressd/internal/control"
+	"github.com/egressd/egressd/internal/guard/prompts"
 	"github.com/egressd/egressd/internal/printable"
+	"github.com/egressd/egressd/internal/registry"
 	"github.com/egressd/egressd/policy"
 )
 
 func init() { register(newAskCommand) }
 
 type askFlags struct {
-	editor          editor
+	guard           guardFlag
 	approve, refuse string
 	always, asJSON  bool
 }
@@ -25,13 +30,14 @@ func newAskCommand() *cobra.Command {
 	var f askFlags
 	cmd := &cobra.Command{
 		Use:   "ask",
-		Short: "Answer watch mode's questions",
+		Short: "Answer, as they come, whether unlisted hosts may be reached",
 		Long: "Show watch mode's questions, and take answers: once, always or deny.\n\n" +
-			"A lookup is held while its question is open, so an approval lets that same request through.\nNo answer means no.",
+			"A lookup is held while its question is open, so an approval lets that same request through.\nNo answer means no.\n\n" +
+			"It covers every guard that you may steer, those that start later included.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd) },
 	}
-	f.editor.guard.add(cmd)
+	f.guard.add(cmd)
 	cmd.Flags().BoolVar(&f.asJSON, "json", false, "list the open questions, one JSON object a line")
 	cmd.Flags().StringVar(&f.approve, "approve", "", "let the request for this `host` through")
 	cmd.Flags().StringVar(&f.refuse, "refuse", "", "refuse the request for this `host`")
@@ -44,14 +50,14 @@ func (f *askFlags) run(cmd *cobra.Command) error {
 	if f.asJSON {
 		return f.list(cmd)
 	}
-	if err := mayChange(); err != nil {
+	if err := checkOutsideGuards(); err != nil {
 		return err
 	}
 	switch {
 	case cmd.Flags().Changed("approve"):
-		return f.answer(cmd, f.approve, choice{approve: true, lasting: f.always})
+		return f.answerAll(cmd, f.approve, choice{approve: true, lasting: f.always})
 	case cmd.Flags().Changed("refuse"):
-		return f.answer(cmd, f.refuse, choice{lasting: f.always})
+		return f.answerAll(cmd, f.refuse, choice{lasting: f.always})
 	case f.always:
 		return usageError(cmd, errors.New("--always goes with --approve or --refuse"))
 	default:
@@ -59,12 +65,33 @@ func (f *askFlags) run(cmd *cobra.Command) error {
 	}
 }
 
-func (f *askFlags) list(cmd *cobra.Command) error {
-	_, reply, err := f.editor.guard.call(control.Request{Op: control.OpQuestions})
-	for _, question := range reply.Questions {
-		if err == nil {
-			err = json.NewEncoder(cmd.OutOrStdout()).Encode(question)
+// question is an open question, with the guard that asks it.
+type question struct {
+	prompts.Question
+	Cgroup string `json:"cgroup"`
+	Guard  string `json:"guard"`
+}
+
+// questionsOf returns what the guards that answer have open, and why the others did not answer.
+func questionsOf(guards []registry.Entry) (open []question, err error) {
+	for _, guard := range guards {
+		reply, callErr := control.Call(guard, control.Request{Op: control.OpQuestions})
+		err = errors.Join(err, callErr)
+		for _, q := range reply.Questions {
+			open = append(open, question{q, guard.Name, guard.DisplayName()})
 		}
+	}
+	return open, err
+}
+
+func (f *askFlags) list(cmd *cobra.Command) error {
+	guards, err := f.guard.all()
+	if err != nil {
+		return err
+	}
+	open, err := questionsOf(guards)
+	for _, q := range open {
+		err = errors.Join(err, json.NewEncoder(cmd.OutOrStdout()).Encode(q))
 	}
 	return err
 }
@@ -72,31 +99,74 @@ func (f *askFlags) list(cmd *cobra.Command) error {
 // choice is an answer. A lasting one also goes into the policy file.
 type choice struct{ approve, lasting bool }
 
-func (f *askFlags) answer(cmd *cobra.Command, host string, c choice) error {
-	op, list, outcome := control.OpRefuse, policy.DenyList, "refused"
+func (c choice) parts() (op control.Op, list policy.List, outcome string) {
 	if c.approve {
-		op, list, outcome = control.OpApprove, policy.AllowList, "approved"
+		return control.OpApprove, policy.AllowList, "approved"
 	}
-	_, reply, err := f.editor.guard.call(control.Request{Op: op, Rule: host})
+	return control.OpRefuse, policy.DenyList, "refused"
+}
+
+// answerAll answers each guard that is asking about host.
+func (f *askFlags) answerAll(cmd *cobra.Command, host string, c choice) error {
+	guards, err := f.guard.all()
 	if err != nil {
 		return err
 	}
-	if len(reply.Lines) == 0 {
+	var wasAsked bool
+	for _, guard := range prefer(guards, maySteer) {
+		answered, answerErr := answer(cmd, guard, host, c)
+		wasAsked, err = wasAsked || answered, errors.Join(err, answerErr)
+	}
+	if _, list, _ := c.parts(); err == nil && !wasAsked {
 		tell(cmd.ErrOrStderr(), "there is no open question about %s; `egressd %s` adds a rule without one", host, list)
 		return exitStatus(1)
+	}
+	return err
+}
+
+// answer reports whether the guard had a question about host.
+func answer(cmd *cobra.Command, guard registry.Entry, host string, c choice) (bool, error) {
+	op, list, outcome := c.parts()
+	reply, err := control.Call(guard, control.Request{Op: op, Rule: host})
+	if err != nil {
+		return false, err
 	}
 	for _, answered := range reply.Lines {
 		fmt.Fprintln(cmd.OutOrStdout(), printable.String(answered+": "+outcome))
 		rule, err := policy.ParseRule(answered)
 		if err == nil && c.lasting {
-			err = f.editor.apply(cmd, config.Change{Add: &rule, To: list})
-			if err == nil && c.approve && rule.Kind == policy.NameRule && !rule.HasPorts() {
-				tell(cmd.ErrOrStderr(), "that rule opens ports 443 and 80; for another, use `egressd allow %s:PORT`", rule)
-			}
+			err = remember(cmd, guard, rule, list)
 		}
 		if err != nil {
-			return err
+			return true, err
+		}
+		if c.lasting && c.approve && rule.Kind == policy.NameRule && !rule.HasPorts() {
+			tell(cmd.ErrOrStderr(), "that rule opens ports 443 and 80; for another, allow %s:PORT", rule)
 		}
 	}
-	return nil
+	return len(reply.Lines) > 0, nil
+}
+
+// restOfRun is longer than any run, and a run's temporary rules end with it.
+const restOfRun = 365 * 24 * time.Hour
+
+// remember puts a lasting answer in the list that the caller may change: for root the guard's
+// policy file, and for a member the project's.
+func remember(cmd *cobra.Command, guard registry.Entry, rule policy.Rule, list policy.List) error {
+	owner, _ := guard.Owner()
+	switch {
+	case os.Geteuid() == 0:
+		e := editor{guard: guardFlag{spec: guard.Name, given: true}}
+		return e.apply(cmd, config.Change{Add: &rule, To: list})
+	case owner.Project != "":
+		trust := exec.Command("/proc/self/exe", "trust", "--"+list.String()+"="+rule.String(), owner.Project)
+		trust.Stdout, trust.Stderr = cmd.OutOrStdout(), cmd.ErrOrStderr()
+		return trust.Run()
+	}
+	tell(cmd.ErrOrStderr(), "this run has --policy: for later runs, add %s to the %s list in that file", rule, list)
+	if list == policy.DenyList {
+		return nil
+	}
+	_, err := control.Call(guard, control.Request{Op: control.OpAllowFor, Rule: rule.String(), For: restOfRun})
+	return err
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
 
 	"github.com/egressd/egressd/cgroup"
 	"github.com/egressd/egressd/internal/control"
@@ -24,9 +25,9 @@ type guardFlag struct {
 }
 
 func (f *guardFlag) add(cmd *cobra.Command) {
-	cmd.Flags().Var(f, "cgroup", "the `cgroup`: a systemd unit such as agent.slice, or a path")
+	cmd.Flags().Var(f, "cgroup", "the `guard`: a run's name, a systemd unit such as agent.slice, or a cgroup's path")
 	_ = cmd.RegisterFlagCompletionFunc("cgroup", func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
-		return namesOf(registry.List()), cobra.ShellCompDirectiveNoFileComp
+		return namesOf(registry.Visible(os.Geteuid())), cobra.ShellCompDirectiveNoFileComp
 	})
 }
 
@@ -46,29 +47,77 @@ func (f *guardFlag) Set(spec string) error {
 	return nil
 }
 
-// named returns the entry that the flag names, whether or not that guard exists.
+// named returns the cgroup that the flag names, whether or not it has a guard.
 func (f *guardFlag) named() (registry.Entry, error) {
 	group, err := cgroup.Resolve(f.spec)
 	return registry.Entry{Name: group.Name}, err
 }
 
-// find returns the guard that the flag names or, without the flag, the only one.
-func (f *guardFlag) find() (registry.Entry, error) {
-	if f.given {
-		entry, err := f.named()
-		if err == nil && !slices.Contains(registry.All(), entry) {
-			err = fmt.Errorf("%s has %w: start one with `sudo egressd attach --cgroup %[1]s`", entry.Name, errNoGuard)
-		}
-		return entry, err
+// all returns every guard that the caller may see, or those that the flag names. A guarded cgroup
+// goes before a run of the same name, and the caller's own run before another user's.
+func (f *guardFlag) all() ([]registry.Entry, error) {
+	guards := registry.Visible(os.Geteuid())
+	if !f.given {
+		return guards, nil
 	}
-	switch guards := registry.List(); len(guards) {
-	case 0:
-		return registry.Entry{}, fmt.Errorf("there is %w: start one with `sudo egressd attach --cgroup agent.slice`", errNoGuard)
-	case 1:
-		return guards[0], nil
-	default:
+	entry, err := f.named()
+	if err == nil && slices.Contains(registry.All(), entry) {
+		return []registry.Entry{entry}, nil
+	}
+	guards = keep(guards, func(guard registry.Entry) bool { return guard.DisplayName() == strings.TrimSpace(f.spec) })
+	if len(guards) > 0 {
+		return prefer(guards, isOwnRun), nil
+	}
+	if err == nil {
+		err = fmt.Errorf("%s has %w: `egressd status` lists the guards, and `sudo egressd attach --cgroup %[1]s` starts one", entry.Name, errNoGuard)
+	}
+	return nil, err
+}
+
+// find returns the guard that the flag names or, without the flag, the only one.
+func (f *guardFlag) find() (registry.Entry, error) { return f.only(f.all()) }
+
+func (f *guardFlag) only(guards []registry.Entry, err error) (registry.Entry, error) {
+	switch {
+	case err != nil:
+		entry, _ := f.named() // its history may outlive it
+		return entry, err
+	case len(guards) == 0:
+		return registry.Entry{}, fmt.Errorf("there is %w: start one with `egressd run -- COMMAND`, or `sudo egressd attach --cgroup agent.slice`", errNoGuard)
+	case len(guards) > 1:
 		return registry.Entry{}, fmt.Errorf("there are several guards, so name one with --cgroup: %s", strings.Join(namesOf(guards), ", "))
 	}
+	return guards[0], nil
+}
+
+// findToSteer is find for a change that does not last. Of several guards it takes the only one
+// that the caller may steer, or else the caller's only run in this folder.
+func (f *guardFlag) findToSteer() (registry.Entry, error) {
+	guards, err := f.all()
+	return f.only(prefer(prefer(guards, maySteer), isOwnRunHere), err)
+}
+
+func isOwnRun(guard registry.Entry) bool { return guard.IsOwnedBy(callerUID()) }
+
+func isOwnRunHere(guard registry.Entry) bool {
+	owner, _ := guard.Owner()
+	dir, _ := unix.Getwd()
+	return isOwnRun(guard) && owner.Folder == dir
+}
+
+// maySteer only helps to choose a guard. It is the daemon that decides.
+func maySteer(guard registry.Entry) bool { return os.Geteuid() == 0 || isOwnRun(guard) }
+
+func keep(guards []registry.Entry, wanted func(registry.Entry) bool) []registry.Entry {
+	return slices.DeleteFunc(slices.Clone(guards), func(guard registry.Entry) bool { return !wanted(guard) })
+}
+
+// prefer is keep, unless that would leave none.
+func prefer(guards []registry.Entry, wanted func(registry.Entry) bool) []registry.Entry {
+	if kept := keep(guards, wanted); len(kept) > 0 {
+		return kept
+	}
+	return guards
 }
 
 // call sends a request to the guard's daemon.
@@ -83,10 +132,14 @@ func (f *guardFlag) call(request control.Request) (registry.Entry, control.Reply
 
 // change sends a request that changes the guard, and prints what it changed.
 func (f *guardFlag) change(cmd *cobra.Command, request control.Request) error {
-	if err := mayChange(); err != nil {
+	if err := checkOutsideGuards(); err != nil {
 		return err
 	}
-	guard, reply, err := f.call(request)
+	guard, err := f.findToSteer()
+	if err != nil {
+		return err
+	}
+	reply, err := control.Call(guard, request)
 	if err != nil {
 		return err
 	}
@@ -100,7 +153,7 @@ func printChanges(cmd *cobra.Command, guard registry.Entry, reply control.Reply)
 		reply.Lines = []string{"no change"}
 	}
 	for _, line := range reply.Lines {
-		fmt.Fprintln(cmd.OutOrStdout(), printable.String(guard.Name+": "+line))
+		fmt.Fprintln(cmd.OutOrStdout(), printable.String(guard.DisplayName()+": "+line))
 	}
 }
 
@@ -113,10 +166,14 @@ func needRoot(cmd *cobra.Command) error {
 	return nil
 }
 
+// namesOf returns the words by which --cgroup takes the guards. Another user's run goes by its
+// cgroup, since each user has names of their own.
 func namesOf(guards []registry.Entry) []string {
 	names := make([]string, len(guards))
 	for i, guard := range guards {
-		names[i] = guard.Name
+		if names[i] = guard.Name; isOwnRun(guard) {
+			names[i] = guard.DisplayName()
+		}
 	}
 	return names
 }

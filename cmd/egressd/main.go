@@ -34,6 +34,7 @@ func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "egressd",
 		Short:         "Decide where an AI coding agent may connect",
+		Example:       "  egressd run --preset claude -- claude",
 		Version:       buildVersion(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
@@ -41,7 +42,40 @@ func newRootCommand() *cobra.Command {
 	for _, construct := range commands {
 		root.AddCommand(construct())
 	}
+	groupByTask(root)
 	return root
+}
+
+// tasks orders the help. A command that none lists is shown last, under "Additional Commands".
+var tasks = []struct {
+	title    string
+	commands []string
+}{
+	{"Run an agent:", []string{"init", "run", "trust"}},
+	{"See what it does:", []string{"status", "tail", "report", "why", "explain"}},
+	{"Change where it may connect:", []string{"allow", "deny", "exempt", "forget", "suggest", "ask", "pause", "resume", "reload"}},
+	{"Choose what happens to everything else:", []string{"lock", "watch", "audit", "off", "strict"}},
+	{"Guard services and containers:", []string{"attach", "detach", "env", "upgrade", "doctor"}},
+	{"Work with lists:", []string{"presets", "check", "import", "export"}},
+}
+
+// groupByTask skips the commands, and the tasks, that this platform lacks.
+func groupByTask(root *cobra.Command) {
+	cobra.EnableCommandSorting = false
+	for _, task := range tasks {
+		for _, name := range task.commands {
+			cmd, _, err := root.Find([]string{name})
+			if err != nil {
+				continue
+			}
+			if !root.ContainsGroup(task.title) {
+				root.AddGroup(&cobra.Group{ID: task.title, Title: task.title})
+			}
+			cmd.GroupID = task.title
+			root.RemoveCommand(cmd)
+			root.AddCommand(cmd) // the help lists commands in the order of their adding
+		}
+	}
 }
 
 // usageError adds to a mistake in the command line how the command is used.

@@ -1,21 +1,14 @@
 package main
 
 import (
-	"context"
 	"errors"
-	"fmt"
 	"os"
-	"os/exec"
-	"syscall"
+	"slices"
 
-	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 
 	"github.com/egressd/egressd/cgroup"
-	"github.com/egressd/egressd/internal/advice"
-	"github.com/egressd/egressd/internal/control"
-	"github.com/egressd/egressd/internal/daemon"
-	"github.com/egressd/egressd/internal/event"
+	"github.com/egressd/egressd/internal/event/history"
 	"github.com/egressd/egressd/internal/registry"
 	"github.com/egressd/egressd/internal/sandbox"
 )
@@ -26,20 +19,26 @@ func init() { register(newRunCommand) }
 const exitRunFailed = 125
 
 type runFlags struct {
-	guard  guardFlag
-	policy policyFlags
-	user   string
+	guard      guardFlag
+	policy     policyFlags
+	user, name string
+	failOnDeny bool
+	reportPath string
 }
 
 func newRunCommand() *cobra.Command {
 	var f runFlags
 	cmd := &cobra.Command{
 		Use:   "run [flags] -- COMMAND [ARG...]",
-		Short: "Run a command under a guard of its own, or inside a guarded cgroup",
+		Short: "Run a command that can connect only where the policy allows",
 		Long: "Run a command without privileges, in a sandbox, under a guard of its own. When the command\n" +
-			"ends, what it left behind is killed and the guard is removed.\n\n" +
-			"With --cgroup, run it under that cgroup's guard instead.",
-		Example: "  sudo egressd run --preset claude -- claude\n  egressd run --cgroup agent.slice -- claude",
+			"ends, so does what it left behind, and the guard is removed.\n\n" +
+			"The policy is the machine's, with the project's egressd.toml if `egressd trust` has approved it.\n" +
+			"--policy replaces both. With --cgroup, the command joins a guard that is there already.\n\n" +
+			"Members of the group egressd need no sudo.",
+		Example: "  egressd run --preset claude -- claude\n" +
+			"  egressd run --policy ci.toml --fail-on-deny --report egress.jsonl -- make test\n" +
+			"  egressd run --cgroup agent.slice -- claude",
 		Run: func(cmd *cobra.Command, args []string) {
 			status, err := f.run(cmd, args)
 			if err != nil {
@@ -48,131 +47,61 @@ func newRunCommand() *cobra.Command {
 			sandbox.Exit(status)
 		},
 	}
-	cmd.Flags().SetInterspersed(false)
+	flags := cmd.Flags()
+	flags.SetInterspersed(false)
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		tell(cmd.ErrOrStderr(), "%v", usageError(cmd, err))
 		return exitStatus(exitRunFailed)
 	})
 	f.guard.add(cmd)
 	f.policy.add(cmd)
-	cmd.Flags().StringVar(&f.user, "user", "", "run as this `user` (default: the user behind sudo, else nobody)")
+	flags.StringVar(&f.user, "user", "", "run as this `user`; needs root (default: the user behind sudo, else nobody)")
+	flags.StringVar(&f.name, "name", "", "the `name` that other commands take as --cgroup (default: the folder's)")
+	flags.BoolVar(&f.failOnDeny, "fail-on-deny", false, "exit 1 if the command succeeded and anything was refused")
+	flags.StringVar(&f.reportPath, "report", "", "write what was reached and refused to this `file`, as JSON lines")
 	return cmd
 }
 
 func (f *runFlags) run(cmd *cobra.Command, args []string) (int, error) {
-	switch {
-	case len(args) == 0:
-		return exitRunFailed, errors.New("give a command, as in `egressd run --preset claude -- claude`")
-	case f.guard.given && f.policy.given(cmd):
-		return exitRunFailed, errors.New("with --cgroup the policy is that guard's: leave out the policy flags, or --cgroup")
-	case f.guard.given:
-		return f.join(args)
-	}
-	if err := needRoot(cmd); err != nil {
+	if err := f.check(cmd, args); err != nil {
 		return exitRunFailed, err
+	}
+	if f.guard.given {
+		return f.join(cmd, args)
+	}
+	if os.Geteuid() != 0 {
+		return exitRunFailed, rerunAsMember(cmd)
 	}
 	return f.runAlone(cmd, args)
 }
 
-// join runs a command under a guard that is there already.
-func (f *runFlags) join(args []string) (int, error) {
-	entry, err := f.guard.find()
-	if err != nil {
-		return exitRunFailed, err
-	}
-	over, isGuarded, err := registry.Over(os.Getpid())
+// check refuses a command line that makes no sense, or asks for more than its user may have.
+func (f *runFlags) check(cmd *cobra.Command, args []string) error {
+	given := cmd.Flags().Changed
 	switch {
-	case err != nil:
-		return exitRunFailed, err
-	case isGuarded && over != entry:
-		return exitRunFailed, fmt.Errorf("this process is under the guard on %s, and cannot move to another", over.Name)
-	case isGuarded && os.Geteuid() != 0:
-		return sandbox.Nested(args)
-	case os.Geteuid() != 0:
-		return exitRunFailed, f.rerunWithSudo(args)
-	}
-	group, err := cgroup.Resolve(entry.Name)
-	if err != nil {
-		return exitRunFailed, err
-	}
-	if enforcing, err := daemon.IsEnforcing(group); !enforcing {
-		return exitRunFailed, errors.Join(fmt.Errorf("%s is not guarded now: run `%s`", group.Name, entry.Restart()), err)
-	}
-	exits := func() []string {
-		reply, _ := control.Call(entry, control.Request{Op: control.OpExits}) // what is hidden stays so
-		return reply.Lines
-	}
-	reply, err := control.Call(entry, control.Request{Op: control.OpExits})
-	if err != nil {
-		reply.Lines = daemon.DefaultExits(group)
-	}
-	return sandbox.Run(sandbox.Spec{Args: args, User: f.user, Group: group, Shared: true, Hidden: reply.Lines, Rescan: exits})
-}
-
-// rerunWithSudo returns only on failure. Its arguments are in the one order that the packages'
-// sudoers rule lets the group egressd use without a password.
-func (f *runFlags) rerunWithSudo(args []string) error {
-	if f.user != "" {
+	case len(args) == 0:
+		return errors.New("give a command, as in `egressd run --preset claude -- claude`")
+	case f.guard.given && f.policy.given(cmd):
+		return errors.New("with --cgroup the policy is that guard's: leave out the policy flags, or --cgroup")
+	case f.guard.given && given("name"):
+		return errors.New("with --cgroup the guard has its name already: leave out --name, or --cgroup")
+	case given("user") && (os.Geteuid() != 0 || isMember(cmd)):
 		return errors.New("--user needs root: run egressd with sudo")
+	case given("report") && f.reportPath == "":
+		return errors.New("--report is empty: name a file")
+	case given("name"):
+		return registry.CheckRunName(f.name)
 	}
-	self, err := os.Executable()
-	if err != nil {
-		return err
-	}
-	sudo, err := exec.LookPath("sudo")
-	if err != nil {
-		return fmt.Errorf("entering a guarded cgroup needs root, and there is no sudo: %w", err)
-	}
-	words := append([]string{self, "run", "--cgroup", f.guard.spec, "--"}, args...)
-	// Once sudo has this process's place, its refusal could not be told from the command's status.
-	if exec.Command(sudo, append([]string{"-n", "-l"}, words...)...).Run() != nil {
-		return fmt.Errorf("entering %s needs root: run this with sudo, or, for agent.slice, join the group %s and log in again",
-			f.guard.spec, registry.ReadersGroup)
-	}
-	return syscall.Exec(sudo, append([]string{"sudo", "-n"}, words...), os.Environ())
+	return nil
 }
 
-// runAlone runs a command under a guard of its own, whose daemon is this process.
-func (f *runFlags) runAlone(cmd *cobra.Command, args []string) (status int, err error) {
-	// The command owns the terminal, so only failures may interrupt it.
-	o := daemon.Options{Hub: event.NewHub(), Log: plainLogger(cmd.ErrOrStderr()).Level(zerolog.WarnLevel)}
-	f.policy.RootOnly = true
-	if o.Loaded, err = f.policy.read(cmd); err != nil {
-		f.policy.RootOnly, o.ReadOnce = false, true
-		if o.Loaded, err = f.policy.read(cmd); err != nil {
-			return exitRunFailed, err
-		}
+// sandboxSpec is what every run asks of the sandbox.
+func (f *runFlags) sandboxSpec(cmd *cobra.Command, args []string, group cgroup.Group) sandbox.Spec {
+	return sandbox.Spec{
+		Args: args, User: f.user, Group: group,
+		EditEnv: func(env []string) []string { return slices.DeleteFunc(env, isArgument) },
+		// The command has its user's id, with which it could read the history of other runs.
+		Emptied: []string{history.Root},
+		Notify:  func(message string) { tell(cmd.ErrOrStderr(), "%s", message) },
 	}
-	o.Sources = f.policy.Sources
-	if o.Group, err = cgroup.NewRun(); err != nil {
-		return exitRunFailed, err
-	}
-	summary := summarize(o.Hub.Subscribe(false))
-	d, err := daemon.Start(o)
-	if err != nil {
-		return exitRunFailed, errors.Join(err, o.Group.Destroy())
-	}
-	tellAll(cmd.ErrOrStderr(), policyWarnings(o.Loaded, d.Policy()))
-
-	status, err = sandbox.Run(sandbox.Spec{Args: args, User: f.user, Group: o.Group, Hidden: d.Exits(), Rescan: d.Exits})
-	// The guard goes only once nothing is left that it would set free.
-	destroyErr := o.Group.Destroy()
-	d.Close()
-	(<-summary).Print(cmd.ErrOrStderr(), f.policy.aim)
-	if destroyErr != nil {
-		return status, errors.Join(err, destroyErr)
-	}
-	return status, errors.Join(err, d.Discard())
-}
-
-func summarize(events *event.Subscription) <-chan *advice.Summary {
-	done := make(chan *advice.Summary, 1)
-	go func() {
-		var summary advice.Summary
-		for e, err := events.Next(context.Background()); err == nil; e, err = events.Next(context.Background()) {
-			summary.Add(e)
-		}
-		done <- &summary
-	}()
-	return done
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/egressd/egressd/internal/control"
 	"github.com/egressd/egressd/internal/daemon"
+	"github.com/egressd/egressd/internal/registry"
 	"github.com/egressd/egressd/loader"
 )
 
@@ -21,24 +23,46 @@ func newStatusCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "status",
-		Short: "Show what a guard enforces, and where each setting came from",
-		Long:  "Show what a guard enforces, and where each setting came from.\n\nThe exit status is 0 only if the hooks are on the live cgroup and the daemon is ready.",
-		Args:  cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			status, err := readStatus(&guard)
-			if err != nil {
-				return err
-			}
-			err = printStatus(cmd.OutOrStdout(), status, asJSON)
-			if err == nil && (!status.Enforcing || !status.Ready) {
-				return exitStatus(1)
-			}
-			return err
-		},
+		Short: "Show what each guard enforces, and where each setting came from",
+		Long: "Show what each guard that you may see enforces, and where each setting came from.\n\n" +
+			"The exit status is 0 only if there is a guard, and each has its hooks in place and its daemon ready.",
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return showStatuses(cmd.OutOrStdout(), &guard, asJSON) },
 	}
 	guard.add(cmd)
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object")
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object a guard, each on a line")
 	return cmd
+}
+
+func showStatuses(w io.Writer, flag *guardFlag, asJSON bool) error {
+	guards, err := flag.all()
+	if len(guards) == 0 {
+		entry, err := flag.only(guards, err)
+		if !errors.Is(err, errNoGuard) {
+			return err
+		}
+		return cmp.Or(printStatus(w, unknownStatus(entry, err), asJSON), error(exitStatus(1)))
+	}
+	var problems []error
+	var verdict error
+	for i, guard := range guards {
+		status, err := readStatus(guard)
+		if problems = append(problems, err); err != nil {
+			continue
+		}
+		if i > 0 && !asJSON {
+			fmt.Fprintln(w)
+		}
+		problems = append(problems, printStatus(w, status, asJSON))
+		if !status.Enforcing || !status.Ready {
+			verdict = exitStatus(1)
+		}
+	}
+	return cmp.Or(errors.Join(problems...), verdict)
+}
+
+func unknownStatus(guard registry.Entry, why error) *control.Status {
+	return &control.Status{Cgroup: guard.Name, Warnings: []string{why.Error()}}
 }
 
 func printStatus(w io.Writer, status *control.Status, asJSON bool) error {
@@ -52,8 +76,8 @@ func printStatus(w io.Writer, status *control.Status, asJSON bool) error {
 	return json.NewEncoder(w).Encode(status)
 }
 
-func readStatus(guard *guardFlag) (*control.Status, error) {
-	entry, reply, err := guard.call(control.Request{Op: control.OpStatus})
+func readStatus(entry registry.Entry) (*control.Status, error) {
+	reply, err := control.Call(entry, control.Request{Op: control.OpStatus})
 	stopped, isStopped := errors.AsType[*control.StoppedError](err)
 	if (isStopped || errors.Is(err, control.ErrNoDaemon)) && os.Geteuid() == 0 {
 		if reply.Status, err = daemon.Inspect(entry.Name); err == nil && isStopped {
@@ -61,8 +85,8 @@ func readStatus(guard *guardFlag) (*control.Status, error) {
 			reply.Status.Warnings = append(reply.Status.Warnings, stopped.Error())
 		}
 	}
-	if err != nil && isStopped || errors.Is(err, errNoGuard) || errors.Is(err, loader.ErrNotPinned) || errors.Is(err, control.ErrNoDaemon) {
-		return &control.Status{Cgroup: entry.Name, Warnings: []string{err.Error()}}, nil
+	if err != nil && isStopped || errors.Is(err, loader.ErrNotPinned) || errors.Is(err, control.ErrNoDaemon) {
+		return unknownStatus(entry, err), nil
 	}
 	return reply.Status, err
 }

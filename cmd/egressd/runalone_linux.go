@@ -1,0 +1,102 @@
+package main
+
+import (
+	"errors"
+	"os"
+
+	"github.com/rs/zerolog"
+	"github.com/spf13/cobra"
+
+	"github.com/egressd/egressd/cgroup"
+	"github.com/egressd/egressd/internal/advice"
+	"github.com/egressd/egressd/internal/advice/report"
+	"github.com/egressd/egressd/internal/config"
+	"github.com/egressd/egressd/internal/config/trust"
+	"github.com/egressd/egressd/internal/daemon"
+	"github.com/egressd/egressd/internal/event"
+	"github.com/egressd/egressd/internal/registry"
+	"github.com/egressd/egressd/internal/sandbox"
+)
+
+// runAlone runs a command under a guard of its own, whose daemon is this process.
+func (f *runFlags) runAlone(cmd *cobra.Command, args []string) (status int, err error) {
+	user, err := findCaller(cmd)
+	if err != nil {
+		return exitRunFailed, err
+	}
+	owner, err := f.chooseSources(cmd, user)
+	if err != nil {
+		return exitRunFailed, err
+	}
+	// The command owns the terminal, so only failures may interrupt it.
+	o := daemon.Options{Hub: event.NewHub(), Log: plainLogger(cmd.ErrOrStderr()).Level(zerolog.WarnLevel)}
+	f.policy.RootOnly = true
+	if o.Loaded, err = f.policy.read(cmd); err != nil {
+		f.policy.RootOnly, o.ReadOnce = false, true
+		if o.Loaded, err = f.policy.read(cmd); err != nil {
+			return exitRunFailed, err
+		}
+	}
+	o.Sources = f.policy.Sources
+	file, err := openReport(user, f.reportPath)
+	if err != nil {
+		return exitRunFailed, err
+	}
+	if o.Group, err = cgroup.NewRun(); err != nil {
+		return exitRunFailed, err
+	}
+	entry := registry.Entry{Name: o.Group.Name}
+	if err := entry.SetOwner(owner); err != nil {
+		return exitRunFailed, errors.Join(err, o.Group.Destroy())
+	}
+	finish := report.Watch(o.Hub)
+	d, err := daemon.Start(o)
+	if err != nil {
+		return exitRunFailed, errors.Join(err, o.Group.Destroy(), entry.Remove())
+	}
+	tellAll(cmd.ErrOrStderr(), policyWarnings(o.Loaded, d.Policy()))
+
+	spec := f.sandboxSpec(cmd, args, o.Group)
+	spec.Hidden, spec.Rescan = d.Exits(), d.Exits
+	status, err = sandbox.Run(spec)
+	// The guard goes only once nothing is left that it would set free.
+	endErr := o.Group.Destroy()
+	d.Close()
+	if endErr == nil {
+		endErr = d.Discard()
+	}
+	outcome := finish()
+	outcome.PrintSummary(cmd.ErrOrStderr(), f.aim(user, owner))
+	status, reportErr := f.conclude(status, outcome, file)
+	return status, errors.Join(err, endErr, reportErr)
+}
+
+// chooseSources adds the project's list to the policy flags, holds a member to their own rights,
+// and returns who the run will belong to.
+func (f *runFlags) chooseSources(cmd *cobra.Command, user caller) (registry.Owner, error) {
+	dir, err := workingFolder()
+	owner := registry.Owner{UID: user.uid(), Name: f.name, Folder: dir, PID: os.Getpid()}
+	if user.isMember {
+		f.policy.Open = user.open
+	}
+	if err != nil || len(f.policy.Files) > 0 {
+		return owner, err
+	}
+	p, err := projectHere(cmd)
+	if err != nil {
+		return owner, err
+	}
+	tellAll(cmd.ErrOrStderr(), p.mismatches())
+	owner.Project, f.policy.Copies = p.path, []config.Copy{p.source()}
+	return owner, nil
+}
+
+// aim points remedies at the project's list if there is one, or if the user can change no other.
+func (f *runFlags) aim(user caller, owner registry.Owner) advice.Aim {
+	aim := f.policy.aim
+	aim.Member = user.isMember
+	if _, err := trust.Of(owner.UID).Copy(owner.Project); err == nil || user.isMember {
+		aim.Project = owner.Project
+	}
+	return aim
+}
