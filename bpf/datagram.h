@@ -2,6 +2,7 @@
 #pragma once
 
 #include "stream.h"
+#include "traffic.h"
 
 // Threads send on one UDP socket with no lock, so the peer that it remembers is written only once.
 enum peer_claim {
@@ -28,16 +29,28 @@ static __always_inline void remember(struct socket_state *state, const struct qu
 	}
 }
 
-// Records who spoke first, unless that is known.
+// Beside an enum role: the socket and the peer had not spoken before.
+#define NEW_EXCHANGE -1
+
+// Returns the socket's role towards a peer. If it has none yet, it takes this one.
 VERIFIED_ONCE int open_exchange(struct __sk_buff *skb, const struct endpoint *peer, __u32 role)
 {
 	if (!peer)
-		return 0;
+		return NEW_EXCHANGE;
 	struct exchange_key key = {bpf_get_socket_cookie(skb), *peer, 0};
+	__u32 *known = bpf_map_lookup_elem(&exchanges, &key);
 
-	if (!bpf_map_lookup_elem(&exchanges, &key))
-		bpf_map_update_elem(&exchanges, &key, &role, BPF_NOEXIST);
-	return 0;
+	if (known)
+		return *known;
+	bpf_map_update_elem(&exchanges, &key, &role, BPF_NOEXIST);
+	return NEW_EXCHANGE;
+}
+
+#define UDP_HEADER_SIZE 8
+
+static __always_inline __u32 udp_payload(const struct __sk_buff *skb, const struct packet *packet)
+{
+	return skb->len - packet->header_size - UDP_HEADER_SIZE;
 }
 
 // Makes q the question about a reply, and returns true, if the peer spoke first.
@@ -65,11 +78,15 @@ VERIFIED_ONCE int judge_udp(struct __sk_buff *skb, struct socket_state *state, c
 	                     .local_port = packet->from.port,
 	                     .transport = PROTO_UDP,
 	                     .shown = SHOWN_NOTHING};
-	int recipient = find_recipient(skb, packet);
+	int recipient = find_recipient(skb, state, packet);
 	bool local = stays_here(skb, state, &q.peer.addr);
 
+	// The tag tells the daemon's socket filter, and ingress, that the sender is inside the guard,
+	// whatever source port it has borrowed.
+	if (is_on_lo(skb))
+		skb->priority = settings->tag;
 	if (recipient == LISTENER_DAEMON)
-		return introduce(state, &packet->from, PROTO_UDP);
+		return record_client(state, &packet->from, PROTO_UDP, 0);
 	// A lookup goes to the daemon or nowhere, whoever may have taken its port.
 	if (state->daemon_port == q.peer.port && state->daemon_port && is_loopback(&q.peer.addr))
 		return REFUSE;
@@ -88,12 +105,13 @@ VERIFIED_ONCE int judge_udp(struct __sk_buff *skb, struct socket_state *state, c
 		report(&q, state, PROTO_UDP);
 	if (!passes(&q))
 		return REFUSE;
-	if (!q.own)
-		open_exchange(skb, &q.peer, ROLE_OUTBOUND);
-	// The tag tells ingress that the sender is inside, whatever source port it has borrowed.
-	if (is_on_loopback(skb))
-		skb->priority = settings->tag;
-	else
+	if (!q.own) {
+		bool first = open_exchange(skb, &q.peer, ROLE_OUTBOUND) == NEW_EXCHANGE;
+
+		count_datagram(state, &q.peer, PROTO_UDP, first ? DATAGRAM_FIRST_SENT : DATAGRAM_SENT,
+		               udp_payload(skb, packet));
+	}
+	if (!is_on_loopback(skb, state))
 		remember(state, &q);
 	return PASS;
 }
@@ -116,7 +134,12 @@ VERIFIED_ONCE int judge_other(struct __sk_buff *skb, struct socket_state *state,
 	    q.reason != REASON_FLOOR)
 		answer(&q, VERDICT_DENY, REASON_PROTOCOL);
 	report(&q, state, icmp ? PROTO_ICMP : PROTO_OTHER);
-	return passes(&q) ? PASS : REFUSE;
+	if (!passes(&q))
+		return REFUSE;
+	if (!q.own)
+		count_datagram(state, &q.peer, icmp ? PROTO_ICMP : PROTO_OTHER, DATAGRAM_SENT,
+		               skb->len - packet->header_size);
+	return PASS;
 }
 
 static __always_inline int judge_datagram(struct __sk_buff *skb, struct socket_state *state,
@@ -129,5 +152,8 @@ static __always_inline int judge_datagram(struct __sk_buff *skb, struct socket_s
 	if (packet.protocol != IPPROTO_UDP || socket_type == SOCK_RAW || packet.has_options ||
 	    (!is_ipv4(&packet.from.addr) && is_borrowed(skb, state->netns, &packet.from.addr)))
 		return judge_other(skb, state, &packet);
-	return remembers(state, &packet.to) && is_current(state) ? PASS : judge_udp(skb, state, &packet);
+	if (!remembers(state, &packet.to) || !is_current(state))
+		return judge_udp(skb, state, &packet);
+	count_datagram(state, &packet.to, PROTO_UDP, DATAGRAM_SENT, udp_payload(skb, &packet));
+	return PASS;
 }

@@ -12,12 +12,13 @@ struct question {
 	__u8 underway; // past connect: it can no longer be redirected, and outlives its grant
 	__u8 unused;
 
-	__u32 generation;
-	__u64 named_set; // granted to the name that was shown
+	__u32 generation; // of the policy that is asked
+	__u64 name_until; // until when the name that was shown opens this port to TLS
 
 	__u64 until; // when the answer must be asked for again
 	__u8 verdict, reason, route;
-	__u8 padding[5];
+	__u8 name_denied, name_inspected; // what the rules say of the name that was shown
+	__u8 padding[3];
 };
 
 enum tier {
@@ -57,6 +58,7 @@ VERIFIED_ONCE int add_set(struct access *access, __u64 set, __u32 transport, __u
 	access->http = max(access->http, found->http);
 	access->deny |= found->deny;
 	access->proxy |= found->proxy;
+	access->inspect |= found->inspect;
 	return 0;
 }
 
@@ -83,7 +85,8 @@ VERIFIED_ONCE int add_address_rules(struct access *access, const struct question
 {
 	if (!access || !q || !addr)
 		return 0;
-	struct rule_walk walk = {{KEY_BITS(walk.key), table, is_ipv4(addr), *addr}, access, q};
+	struct rule_walk walk = {
+	    {KEY_BITS(walk.key), table, is_ipv4(addr) ? RULE_IPV4 : RULE_IPV6, *addr}, access, q};
 
 	bpf_loop(MAX_NESTED_RULES, add_next_rule, &walk, 0);
 	return 0;
@@ -101,18 +104,26 @@ struct facts {
 	__u32 tier;
 };
 
-// Adds the grants. Sockets that never showed their first bytes get nothing from names.
-VERIFIED_ONCE int add_names(struct facts *facts, struct question *q)
+static __always_inline __u64 set_in(const struct grant *grant, __u32 half)
 {
-	if (!facts || !q || q->shown == SHOWN_MISSED)
+	return half ? grant->sets[1] : grant->sets[0];
+}
+
+// Adds the address's grants. One that has lapsed opens nothing new, and none opens anything to a
+// socket whose first bytes were missed, but an inspected address stays inspected for both.
+VERIFIED_ONCE int add_grants(struct facts *facts, struct question *q, __u32 half)
+{
+	if (!facts || !q)
 		return 0;
 	struct address addr = q->peer.addr;
 	struct grant *shared = bpf_map_lookup_elem(&shared_grants, &addr);
 
-	if (!shared || (!q->underway && shared->until <= facts->now))
+	if (!shared)
 		return 0;
-	add_set(&facts->access, shared->set, q->transport, q->peer.port);
-	if (q->transport != PROTO_TCP)
+	add_set(&facts->access, set_in(shared, half), q->transport, q->peer.port);
+	if (q->shown == SHOWN_MISSED || (!q->underway && shared->until <= facts->now))
+		facts->access = (struct access){.inspect = facts->access.inspect};
+	else if (q->transport != PROTO_TCP)
 		q->until = shared->until;
 	return 0;
 }
@@ -160,13 +171,18 @@ static __always_inline int refuse_unless_auditing(struct question *q, __u8 mode,
 	return answer(q, mode == MODE_AUDIT ? VERDICT_AUDIT : VERDICT_DENY, reason);
 }
 
+// Why a connection's first bytes fail the name check.
+static __always_inline enum reason name_check_reason(const struct question *q)
+{
+	return q->shown == SHOWN_CHANGEABLE ? REASON_SENDFILE : REASON_NAME;
+}
+
 // Steps 4 and 5, with the name check.
 VERIFIED_ONCE int decide_public(struct question *q, const struct facts *facts, __u32 mode)
 {
 	if (!q || !facts)
 		return 0;
 	const struct access *access = &facts->access;
-	struct access named = {};
 	__u64 now = facts->now, direct = 0;
 
 	if (access->any > now)
@@ -180,8 +196,7 @@ VERIFIED_ONCE int decide_public(struct question *q, const struct facts *facts, _
 		direct = max(access->tls, access->plain);
 		break;
 	case SHOWN_NAME:
-		add_set(&named, q->named_set, q->transport, q->peer.port);
-		direct = named.tls;
+		direct = q->name_until;
 		break;
 	case SHOWN_PLAIN:
 		direct = access->plain;
@@ -192,7 +207,7 @@ VERIFIED_ONCE int decide_public(struct question *q, const struct facts *facts, _
 	if (mode == MODE_OFF)
 		return answer(q, VERDICT_ALLOW, REASON_UNLISTED);
 	if (access->tls > now || access->http > now)
-		return refuse_unless_auditing(q, mode, REASON_NAME);
+		return refuse_unless_auditing(q, mode, name_check_reason(q));
 	if (mode == MODE_WATCH)
 		return answer(q, VERDICT_ASK, REASON_UNLISTED);
 	return refuse_unless_auditing(q, mode, REASON_UNLISTED);
@@ -233,14 +248,23 @@ VERIFIED_ONCE int decide_by_rules(struct question *q, const struct facts *facts,
 	return refuse_unless_auditing(q, settings->mode, REASON_PRIVATE);
 }
 
-// Fills in the answer to q.
-VERIFIED_ONCE int decide(struct question *q)
+// Sends a new TCP connection to an inspected port through the daemon, and refuses whatever else would
+// reach that port. No mode or pause lifts this: the agent's placeholders work only through the daemon.
+static __always_inline void apply_inspection(struct question *q)
 {
-	struct switches *switches = current_switches();
+	if (q->inbound || q->verdict == VERDICT_DENY || q->reason == REASON_OWN)
+		return;
+	if (q->transport != PROTO_TCP || q->underway)
+		answer(q, VERDICT_DENY, REASON_PROTOCOL);
+	else if (q->route != ROUTE_PROXY)
+		q->route = ROUTE_INSPECT;
+}
 
-	if (!q || !switches)
+// Fills in the answer to q under the policy of q->generation.
+VERIFIED_ONCE int decide_in_generation(struct question *q)
+{
+	if (!q)
 		return 0;
-	q->generation = switches->generation;
 	q->until = FOREVER;
 	q->route = ROUTE_DIRECT;
 	answer(q, VERDICT_DENY, REASON_FLOOR);
@@ -251,7 +275,7 @@ VERIFIED_ONCE int decide(struct question *q)
 
 	if (!settings)
 		return 0;
-	add_names(&facts, q);
+	add_grants(&facts, q, settings->grant_half);
 	struct embedded embedded = {};
 	int count = is_ipv4(&q->peer.addr) ? 0 : count_embedded(&q->peer.addr, &embedded);
 
@@ -261,34 +285,24 @@ VERIFIED_ONCE int decide(struct question *q)
 		return 0;
 	if (settings->has_rules)
 		add_address_rules(&facts.access, q, &q->peer.addr, settings->table);
+	facts.access.deny |= q->name_denied;
 	if (facts.access.proxy)
 		q->route = ROUTE_PROXY;
 
 	// The rules come first even in a pause, so that what they allow is not cut when it ends.
 	decide_by_rules(q, &facts, settings);
-	if (q->verdict == VERDICT_ALLOW)
-		return 0;
-	if (settings->pause_until > facts.now)
-		return allow_until(q, REASON_PAUSED, settings->pause_until);
-	if (q->inbound && q->reason != REASON_DENY)
-		return refuse_unless_auditing(q, settings->mode, REASON_INBOUND);
+	if (q->verdict != VERDICT_ALLOW && settings->pause_until > facts.now)
+		allow_until(q, REASON_PAUSED, settings->pause_until);
+	else if (q->verdict != VERDICT_ALLOW && q->inbound && q->reason != REASON_DENY)
+		refuse_unless_auditing(q, settings->mode, REASON_INBOUND);
+	if (facts.access.inspect | q->name_inspected)
+		apply_inspection(q);
 	return 0;
 }
 
-// Decides on an open TCP connection, whose peer and local port are in q.
-// state must point straight into its map: the name is too large to copy, and is used as a key.
-static __always_inline int decide_connection(struct question *q, struct socket_state *state)
+// Fills in the answer to q under the policy in force.
+static __always_inline void decide(struct question *q)
 {
-	q->transport = PROTO_TCP;
-	q->underway = true;
-	q->own = state->own;
-	q->inbound = state->role == ROLE_INBOUND;
-	q->shown = state->shown;
-	if (state->shown == SHOWN_NAME) {
-		state->named.addr = q->peer.addr;
-		struct grant *grant = bpf_map_lookup_elem(&grants, &state->named);
-
-		q->named_set = grant ? grant->set : 0;
-	}
-	return decide(q);
+	q->generation = current_generation();
+	decide_in_generation(q);
 }

@@ -26,7 +26,7 @@ static __always_inline bool is_kernel_discovery(struct __sk_buff *skb, const str
 static __always_inline bool is_admitted(struct __sk_buff *skb, const struct socket_state *state)
 {
 	return state->phase == PHASE_ADMITTED && is_current(state) && !has_options(skb) &&
-	       (!state->needs_loopback || is_on_loopback(skb));
+	       (!state->needs_loopback || is_on_loopback(skb, state));
 }
 
 static __always_inline int judge_packet(struct __sk_buff *skb, struct bpf_sock *sk,

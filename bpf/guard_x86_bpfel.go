@@ -14,15 +14,16 @@ import (
 )
 
 type GuardAccess struct {
-	_      structs.HostLayout
-	Exempt uint64
-	Any    uint64
-	Tls    uint64
-	Plain  uint64
-	Http   uint64
-	Deny   uint8
-	Proxy  uint8
-	Unused [6]uint8
+	_       structs.HostLayout
+	Exempt  uint64
+	Any     uint64
+	Tls     uint64
+	Plain   uint64
+	Http    uint64
+	Deny    uint8
+	Proxy   uint8
+	Inspect uint8
+	Unused  [5]uint8
 }
 
 type GuardAddress struct {
@@ -30,11 +31,20 @@ type GuardAddress struct {
 	Words [4]uint32
 }
 
+type GuardAmounts struct {
+	_           structs.HostLayout
+	Connections uint64
+	Sent        uint64
+	Received    uint64
+}
+
 type GuardClient struct {
 	_        structs.HostLayout
 	Who      GuardProcess
 	Original GuardEndpoint
 	Route    uint32
+	Device   uint32
+	Mark     uint32
 }
 
 type GuardClientKey struct {
@@ -93,9 +103,11 @@ type GuardExchangeKey struct {
 }
 
 type GuardGrant struct {
-	_     structs.HostLayout
-	Set   uint64
-	Until uint64
+	_      structs.HostLayout
+	Sets   [2]uint64
+	Until  uint64
+	Id     uint32
+	Unused uint32
 }
 
 type GuardGrantKey struct {
@@ -146,22 +158,24 @@ type GuardQuery struct {
 }
 
 type GuardQuestion struct {
-	_          structs.HostLayout
-	Peer       GuardEndpoint
-	LocalPort  uint16
-	Transport  uint8
-	Own        uint8
-	Inbound    uint8
-	Shown      uint8
-	Underway   uint8
-	Unused     uint8
-	Generation uint32
-	NamedSet   uint64
-	Until      uint64
-	Verdict    uint8
-	Reason     uint8
-	Route      uint8
-	Padding    [5]uint8
+	_             structs.HostLayout
+	Peer          GuardEndpoint
+	LocalPort     uint16
+	Transport     uint8
+	Own           uint8
+	Inbound       uint8
+	Shown         uint8
+	Underway      uint8
+	Unused        uint8
+	Generation    uint32
+	NameUntil     uint64
+	Until         uint64
+	Verdict       uint8
+	Reason        uint8
+	Route         uint8
+	NameDenied    uint8
+	NameInspected uint8
+	Padding       [3]uint8
 }
 
 type GuardRole uint32
@@ -175,9 +189,10 @@ const (
 type GuardRoute uint32
 
 const (
-	GuardRouteROUTE_DIRECT GuardRoute = 0
-	GuardRouteROUTE_RELAY  GuardRoute = 1
-	GuardRouteROUTE_PROXY  GuardRoute = 2
+	GuardRouteROUTE_DIRECT  GuardRoute = 0
+	GuardRouteROUTE_RELAY   GuardRoute = 1
+	GuardRouteROUTE_PROXY   GuardRoute = 2
+	GuardRouteROUTE_INSPECT GuardRoute = 3
 )
 
 type GuardRule struct {
@@ -191,22 +206,32 @@ type GuardRuleKey struct {
 	_            structs.HostLayout
 	PrefixLength uint32
 	Table        uint16
-	Ipv4         uint16
+	Kind         uint16
 	Addr         GuardAddress
 }
 
+type GuardRuleKind uint32
+
+const (
+	GuardRuleKindRULE_IPV6 GuardRuleKind = 0
+	GuardRuleKindRULE_IPV4 GuardRuleKind = 1
+	GuardRuleKindRULE_NAME GuardRuleKind = 2
+)
+
 type GuardSettings struct {
-	_            structs.HostLayout
-	PauseUntil   uint64
-	ListenSet    uint64
-	HomeNetns    uint64
-	PidNamespace uint32
-	Tag          uint32
-	Mode         uint8
-	Lenient      uint8
-	Table        uint8
-	HasRules     uint8
-	Unused       [4]uint8
+	_             structs.HostLayout
+	PauseUntil    uint64
+	ListenSet     uint64
+	HomeNetns     uint64
+	PidNamespace  uint32
+	Tag           uint32
+	Mode          uint8
+	Lenient       uint8
+	Table         uint8
+	HasRules      uint8
+	HasNameLimits uint8
+	GrantHalf     uint8
+	MirrorDevice  uint16
 }
 
 type GuardShown uint32
@@ -217,6 +242,7 @@ const (
 	GuardShownSHOWN_NAME       GuardShown = 2
 	GuardShownSHOWN_PLAIN      GuardShown = 3
 	GuardShownSHOWN_UNREADABLE GuardShown = 4
+	GuardShownSHOWN_CHANGEABLE GuardShown = 5
 )
 
 type GuardSocketName struct {
@@ -236,12 +262,14 @@ type GuardSocketState struct {
 	NeedsLoopback uint8
 	Verdict       uint8
 	SharesPort    uint8
-	DaemonPort    uint32
+	DaemonPort    uint16
+	Rewritten     uint8
+	Unused        uint8
 	Netns         uint64
 	Who           GuardProcess
 	Original      GuardEndpoint
 	Peer          GuardEndpoint
-	PeerClaim     uint32
+	GrantId       uint32
 	Hello         struct {
 		_            structs.HostLayout
 		FirstSeq     uint32
@@ -264,7 +292,7 @@ type GuardSocketState struct {
 		IsTls        uint8
 		HasName      uint8
 		Done         uint8
-		Unused       uint8
+		PreambleRead uint8
 	}
 	Named GuardGrantKey
 }
@@ -274,6 +302,32 @@ type GuardSwitches struct {
 	Generation    uint32
 	ReportAllowed uint32
 	LostReported  uint64
+}
+
+type GuardTrafficKey struct {
+	_            structs.HostLayout
+	Peer         GuardEndpoint
+	GrantId      uint32
+	Comm         [16]uint8
+	Level        uint8
+	Proto        uint8
+	Inbound      uint8
+	GrantedClass uint8
+}
+
+type GuardTrafficLevel uint32
+
+const (
+	GuardTrafficLevelTRAFFIC_CLASS   GuardTrafficLevel = 0
+	GuardTrafficLevelTRAFFIC_ADDRESS GuardTrafficLevel = 1
+	GuardTrafficLevelTRAFFIC_DETAIL  GuardTrafficLevel = 2
+)
+
+type GuardTrafficRow struct {
+	_         structs.HostLayout
+	Amounts   GuardAmounts
+	RowsBelow uint64
+	Name      [256]uint8
 }
 
 type GuardUnixPath struct {
@@ -311,10 +365,13 @@ const (
 	GuardMapSocketRules    = "socket_rules"
 	GuardMapSockets        = "sockets"
 	GuardMapSwitches       = "switches"
+	GuardMapTraffic        = "traffic"
+	GuardMapTrafficTaken   = "traffic_taken"
 	GuardMapUnixRules      = "unix_rules"
 	GuardProgConnect4      = "connect4"
 	GuardProgConnect6      = "connect6"
 	GuardProgConnectUnix   = "connect_unix"
+	GuardProgCountTraffic  = "count_traffic"
 	GuardProgEgress        = "egress"
 	GuardProgGetpeername4  = "getpeername4"
 	GuardProgGetpeername6  = "getpeername6"
@@ -379,6 +436,7 @@ type GuardProgramSpecs struct {
 	Connect4     *ebpf.ProgramSpec `ebpf:"connect4"`
 	Connect6     *ebpf.ProgramSpec `ebpf:"connect6"`
 	ConnectUnix  *ebpf.ProgramSpec `ebpf:"connect_unix"`
+	CountTraffic *ebpf.ProgramSpec `ebpf:"count_traffic"`
 	Egress       *ebpf.ProgramSpec `ebpf:"egress"`
 	Getpeername4 *ebpf.ProgramSpec `ebpf:"getpeername4"`
 	Getpeername6 *ebpf.ProgramSpec `ebpf:"getpeername6"`
@@ -419,6 +477,8 @@ type GuardMapSpecs struct {
 	SocketRules    *ebpf.MapSpec `ebpf:"socket_rules"`
 	Sockets        *ebpf.MapSpec `ebpf:"sockets"`
 	Switches       *ebpf.MapSpec `ebpf:"switches"`
+	Traffic        *ebpf.MapSpec `ebpf:"traffic"`
+	TrafficTaken   *ebpf.MapSpec `ebpf:"traffic_taken"`
 	UnixRules      *ebpf.MapSpec `ebpf:"unix_rules"`
 }
 
@@ -469,6 +529,8 @@ type GuardMaps struct {
 	SocketRules    *ebpf.Map `ebpf:"socket_rules"`
 	Sockets        *ebpf.Map `ebpf:"sockets"`
 	Switches       *ebpf.Map `ebpf:"switches"`
+	Traffic        *ebpf.Map `ebpf:"traffic"`
+	TrafficTaken   *ebpf.Map `ebpf:"traffic_taken"`
 	UnixRules      *ebpf.Map `ebpf:"unix_rules"`
 }
 
@@ -493,6 +555,8 @@ func (m *GuardMaps) Close() error {
 		m.SocketRules,
 		m.Sockets,
 		m.Switches,
+		m.Traffic,
+		m.TrafficTaken,
 		m.UnixRules,
 	)
 }
@@ -512,6 +576,7 @@ type GuardPrograms struct {
 	Connect4     *ebpf.Program `ebpf:"connect4"`
 	Connect6     *ebpf.Program `ebpf:"connect6"`
 	ConnectUnix  *ebpf.Program `ebpf:"connect_unix"`
+	CountTraffic *ebpf.Program `ebpf:"count_traffic"`
 	Egress       *ebpf.Program `ebpf:"egress"`
 	Getpeername4 *ebpf.Program `ebpf:"getpeername4"`
 	Getpeername6 *ebpf.Program `ebpf:"getpeername6"`
@@ -534,6 +599,7 @@ func (p *GuardPrograms) Close() error {
 		p.Connect4,
 		p.Connect6,
 		p.ConnectUnix,
+		p.CountTraffic,
 		p.Egress,
 		p.Getpeername4,
 		p.Getpeername6,

@@ -37,6 +37,12 @@ enum field {
 	FIELD_NAME,
 };
 
+// Postgres clients ask to start TLS or GSSAPI with a length and a code, 4 bytes each.
+#define PREAMBLE_SIZE 8
+#define POSTGRES_MAX_REQUEST 0xffff // above what any server takes
+#define POSTGRES_SSL_REQUEST 80877103
+#define POSTGRES_GSS_REQUEST 80877104
+
 // Ends the reading without a name. Bytes that no server would take for TLS are plain.
 static __always_inline int give_up(struct socket_state *state)
 {
@@ -45,6 +51,7 @@ static __always_inline int give_up(struct socket_state *state)
 	return STOP;
 }
 
+// Ends the reading, and refuses to call the stream plain.
 static __always_inline int distrust(struct socket_state *state)
 {
 	state->hello.is_tls = true;
@@ -67,10 +74,33 @@ static __always_inline void consume(struct hello *hello, __u32 size)
 	hello->left -= size;
 }
 
+// Reads a stream that starts with a zero byte. It is plain, but if it is one of Postgres's requests
+// then a hello may follow, and the reading starts again behind it.
+VERIFIED_ONCE int take_preamble_byte(struct socket_state *state, __u32 byte)
+{
+	if (!state)
+		return STOP;
+	struct hello *hello = &state->hello;
+
+	state->shown = SHOWN_PLAIN;
+	hello->value = hello->value << 8 | byte;
+	if (++hello->preamble_read == PREAMBLE_SIZE / 2)
+		hello->record_length = hello->value;
+	if (hello->preamble_read < PREAMBLE_SIZE)
+		return hello->record_length > POSTGRES_MAX_REQUEST ? give_up(state) : GO_ON;
+	if (hello->value != POSTGRES_SSL_REQUEST && hello->value != POSTGRES_GSS_REQUEST)
+		return give_up(state);
+	hello->preamble_read = hello->value = 0;
+	// Servers also take a padded request, which no client sends.
+	return hello->record_length == PREAMBLE_SIZE ? GO_ON : distrust(state);
+}
+
 static __always_inline int take_record_header_byte(struct socket_state *state, __u32 byte)
 {
 	struct hello *hello = &state->hello;
 
+	if (hello->preamble_read || !(byte | hello->header_read | hello->is_tls))
+		return take_preamble_byte(state, byte);
 	switch (hello->header_read++) {
 	case 0:
 		hello->record_type = byte;

@@ -28,9 +28,10 @@ VERIFIED_ONCE int judge_caller(struct __sk_buff *skb, struct socket_state *state
 	state->role = ROLE_INBOUND;
 	state->shown = SHOWN_MISSED;
 	state->until = 0;
-	state->own = state->needs_loopback = state->hello.has_name = false;
+	state->own = state->needs_loopback = state->rewritten = state->hello.has_name = false;
 	state->daemon_port = 0;
-	state->verdict = VERDICT_AUDIT; // what audit has to say is said below
+	// Start as audited, so that later packets do not repeat the SYN's event.
+	state->verdict = VERDICT_AUDIT;
 
 	q.own = is_from_this_machine(skb, state, &q.peer.addr);
 	decide(&q);
@@ -41,7 +42,7 @@ VERIFIED_ONCE int judge_caller(struct __sk_buff *skb, struct socket_state *state
 	return passes(&q) ? PASS : REFUSE;
 }
 
-// A datagram that comes in does no harm. Noting it lets egress tell a reply from a first word.
+// Every datagram is let in. Recording its sender lets egress tell a reply from a new exchange.
 VERIFIED_ONCE int note_datagram(struct __sk_buff *skb, const struct socket_state *state)
 {
 	struct settings *settings = current_settings();
@@ -49,8 +50,12 @@ VERIFIED_ONCE int note_datagram(struct __sk_buff *skb, const struct socket_state
 
 	if (!state || !settings || skb->priority == settings->tag || !read_packet(skb, &packet))
 		return PASS;
-	if (!remembers(state, &packet.from) || !is_current(state))
-		open_exchange(skb, &packet.from, ROLE_INBOUND);
+	// The tag does not survive the mirror, so there the sender could be the agent itself.
+	if (!is_on_lo(skb) && is_on_mirror(skb, state->netns))
+		return PASS;
+	if ((remembers(state, &packet.from) && is_current(state)) ||
+	    open_exchange(skb, &packet.from, ROLE_INBOUND) == ROLE_OUTBOUND)
+		count_datagram(state, &packet.from, PROTO_UDP, DATAGRAM_RECEIVED, udp_payload(skb, &packet));
 	return PASS;
 }
 

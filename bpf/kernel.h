@@ -19,6 +19,9 @@
 #define SOCK_STREAM 1
 #define SOCK_DGRAM 2
 #define SOCK_RAW 3
+#define SOL_SOCKET 1
+#define SO_BINDTODEVICE 25
+#define SO_BINDTOIFINDEX 62
 #define LOOPBACK_IFINDEX 1
 
 // What a hook returns.
@@ -98,6 +101,7 @@ struct task_struct {
 	struct css_set *cgroups;
 	struct task_struct *group_leader;
 	struct pid *thread_pid;
+	char comm[16];
 };
 
 #pragma clang attribute pop

@@ -13,6 +13,26 @@ enum listener {
 	LISTENER_OTHER,
 };
 
+// WSL2's mirrored networking routes 127.0.0.1 through a device to Windows, which sends back what is
+// for a port that Linux has bound, and keeps the rest for its own services.
+VERIFIED_ONCE int is_on_mirror(struct __sk_buff *skb, __u64 netns)
+{
+	struct settings *settings = current_settings();
+
+	return settings && settings->mirror_device && skb->ifindex == settings->mirror_device &&
+	       netns == settings->home_netns;
+}
+
+static __always_inline bool is_on_lo(const struct __sk_buff *skb)
+{
+	return skb->ifindex == LOOPBACK_IFINDEX;
+}
+
+static __always_inline bool is_on_loopback(struct __sk_buff *skb, const struct socket_state *state)
+{
+	return is_on_lo(skb) || is_on_mirror(skb, state->netns);
+}
+
 VERIFIED_ONCE int is_local_address(__u64 netns, const struct address *addr)
 {
 	if (!addr)
@@ -30,7 +50,7 @@ VERIFIED_ONCE int is_borrowed(struct __sk_buff *skb, __u64 netns, const struct a
 {
 	if (!source || is_ipv4(source) || is_local_address(netns, source))
 		return false;
-	return is_on_loopback(skb) || bpf_map_lookup_elem(&daemon_ports, &netns);
+	return is_on_lo(skb) || bpf_map_lookup_elem(&daemon_ports, &netns);
 }
 
 // Whether a peer's packet is from a program on this machine. A container sees those come from
@@ -40,9 +60,11 @@ VERIFIED_ONCE int is_from_this_machine(struct __sk_buff *skb, const struct socke
 {
 	struct settings *settings = current_settings();
 
-	if (is_on_loopback(skb))
+	if (!state)
+		return false;
+	if (is_on_loopback(skb, state))
 		return true;
-	return state && peer && settings && state->netns != settings->home_netns && !is_loopback(peer) &&
+	return peer && settings && state->netns != settings->home_netns && !is_loopback(peer) &&
 	       is_local_address(settings->home_netns, peer);
 }
 
@@ -51,7 +73,7 @@ VERIFIED_ONCE int is_from_this_machine(struct __sk_buff *skb, const struct socke
 static __always_inline bool stays_here(struct __sk_buff *skb, const struct socket_state *state,
                                        const struct address *to)
 {
-	return is_on_loopback(skb) && is_local_address(state->netns, to);
+	return is_on_loopback(skb, state) && is_local_address(state->netns, to);
 }
 
 static __always_inline enum listener classify(struct bpf_sock *sk)
@@ -95,4 +117,29 @@ static __always_inline enum listener find_listener(void *ctx, bool tcp, const st
 
 	bpf_sk_release(sk);
 	return listener;
+}
+
+VERIFIED_ONCE int socket_for(struct __sk_buff *skb, const struct packet *packet, __u32 source_port)
+{
+	if (!packet)
+		return LISTENER_OTHER;
+	struct endpoint from = {packet->from.addr, source_port};
+
+	return find_listener(skb, packet->protocol == IPPROTO_TCP, &from, &packet->to);
+}
+
+// Whose socket a packet is going to.
+static __always_inline int find_recipient(struct __sk_buff *skb, const struct socket_state *state,
+                                          const struct packet *packet)
+{
+	if (!is_on_loopback(skb, state))
+		return LISTENER_OTHER;
+	int recipient = socket_for(skb, packet, packet->from.port);
+
+	if (recipient != LISTENER_NONE || is_on_lo(skb))
+		return recipient;
+	// On the mirror, a port at which nobody listens here may be a Windows service's. The source port
+	// is left out this time, as a connection in TIME_WAIT hides the listener from the lookup.
+	recipient = socket_for(skb, packet, 0);
+	return recipient == LISTENER_NONE ? LISTENER_OTHER : recipient;
 }

@@ -1,5 +1,5 @@
 // The guard's state. All of it is pinned and outlives the daemon, so a change to any layout or
-// meaning here needs a new schema number in package loader. Zero values refuse.
+// meaning here needs a new schema number and a migration in package loader. Zero values refuse.
 #pragma once
 
 #include "address.h"
@@ -10,6 +10,7 @@
 
 #define NAME_SIZE 256
 #define DNS_PORT 53
+#define HTTPS_PORT 443
 
 #define MAP(name, kind, key_type, value_type, entries, flags)                                                \
 	struct {                                                                                             \
@@ -36,10 +37,12 @@ struct settings {
 	__u32 pid_namespace; // the daemon's, or 0 for the initial one
 	__u32 tag;           // the priority of this guard's daemon's sockets, which only root can set
 	__u8 mode;
-	__u8 lenient;   // strict = false
-	__u8 table;     // which half of address_rules is in force
-	__u8 has_rules; // that half is not empty
-	__u8 unused[4];
+	__u8 lenient;         // strict = false
+	__u8 table;           // which half of address_rules is in force
+	__u8 has_rules;       // that half is not empty
+	__u8 has_name_limits; // it has entries for names
+	__u8 grant_half;      // which of each grant's sets is in force
+	__u16 mirror_device;  // the device that carries 127.0.0.1 under WSL2's mirrored networking, or 0
 };
 MAP(settings, ARRAY, __u32, struct settings, 2, 0);
 
@@ -50,8 +53,8 @@ MAP(settings, ARRAY, __u32, struct settings, 2, 0);
 // policy.Access: for each way in which a port can be open, until when.
 struct access {
 	__u64 exempt, any, tls, plain, http;
-	__u8 deny, proxy;
-	__u8 unused[6];
+	__u8 deny, proxy, inspect;
+	__u8 unused[5];
 };
 
 // A set is what the rules say about every port of one host. Its number is a hash of that.
@@ -63,10 +66,16 @@ struct port_key {
 };
 MAP(ports, LPM_TRIE, struct port_key, struct access, 1 << 26, BPF_F_NO_PREALLOC);
 
+enum rule_kind {
+	RULE_IPV6,
+	RULE_IPV4, // apart, so that ::/0 does not hold the mapped addresses
+	RULE_NAME, // names that are denied or inspected; addr holds a hash, as names.h describes
+};
+
 struct rule_key {
 	__u32 prefix_length;
 	__u16 table;
-	__u16 ipv4; // keeps ::/0 from holding the mapped addresses
+	__u16 kind;
 	struct address addr;
 };
 
@@ -80,8 +89,10 @@ MAP(address_rules, LPM_TRIE, struct rule_key, struct rule, 1 << 22, BPF_F_NO_PRE
 // ---- What the allowed names resolved to.
 
 struct grant {
-	__u64 set;
-	__u64 until; // for new connections; an open one asks only whether the grant is still there
+	__u64 sets[2]; // under the policy in force and under the next, so that one write switches them all
+	__u64 until;   // for new connections; an open one asks only whether the grant is still there
+	__u32 id;      // stands for the name in the traffic counts; never 0
+	__u32 unused;
 };
 
 struct grant_key {
@@ -147,13 +158,15 @@ enum shown {
 	SHOWN_NOTHING,
 	SHOWN_NAME,
 	SHOWN_PLAIN,
-	SHOWN_UNREADABLE,
+	SHOWN_UNREADABLE, // TLS, with no name that can be read with certainty
+	SHOWN_CHANGEABLE, // bytes in pages that the sender can still change, as after sendfile
 };
 
 enum route {
 	ROUTE_DIRECT,
 	ROUTE_RELAY,
 	ROUTE_PROXY,
+	ROUTE_INSPECT,
 };
 
 // The place that the TLS parser has reached. It holds no copy of the hello.
@@ -172,9 +185,11 @@ struct hello {
 	__u8 record_type;
 	__u8 started; // the SYN has been seen
 	__u8 is_tls, has_name, done;
-	__u8 unused;
+	__u8 preamble_read; // bytes of what may be Postgres's request to start TLS
 };
 
+// No process can list the sockets that have a state, so a migration cannot convert it. Its size and
+// the place of each field are therefore fixed, and a new field must start as zero.
 struct socket_state {
 	__u32 generation; // of the policy that judged it
 	__u8 phase, role, shown, route;
@@ -183,12 +198,18 @@ struct socket_state {
 	__u8 needs_loopback; // it was admitted as staying on this machine
 	__u8 verdict;
 	__u8 shares_port;  // another socket may be bound to its port, and get the packets meant for it
-	__u32 daemon_port; // where it was redirected
+	__u16 daemon_port; // where it was redirected
+	__u8 rewritten;    // another program turned the connection from peer to one of its backends
+	__u8 unused;
 	__u64 netns;
 	struct process who;
 	struct endpoint original; // what it asked for before that
 	struct endpoint peer;     // the destination that generation and until are about
-	__u32 peer_claim;
+	union {
+		__u32 grant_id;   // direct TCP: of the grant for the name that it showed, or 0
+		__u32 device;     // redirected TCP: the one that the program bound it to, or 0
+		__u32 peer_claim; // UDP
+	};
 	struct hello hello;
 	struct grant_key named;
 };
@@ -205,6 +226,7 @@ struct client {
 	struct process who;
 	struct endpoint original;
 	__u32 route;
+	__u32 device, mark; // as the program set them, for the daemon's own connection to the server
 };
 MAP(clients, LRU_HASH, struct client_key, struct client, 8192, 0);
 
@@ -245,6 +267,13 @@ static __always_inline struct settings *current_settings(void)
 	struct switches *now = current_switches();
 
 	return now ? settings_of(now->generation) : NULL;
+}
+
+static __always_inline __u32 current_generation(void)
+{
+	struct switches *now = current_switches();
+
+	return now ? now->generation : 0;
 }
 
 // Whether the verdict that a socket remembers still holds.

@@ -57,11 +57,6 @@ static __always_inline __u32 read_tcp_header(struct __sk_buff *skb, struct tcphd
 	return offset;
 }
 
-static __always_inline bool is_on_loopback(const struct __sk_buff *skb)
-{
-	return skb->ifindex == LOOPBACK_IFINDEX;
-}
-
 // It works on a copy, as Linux 6.1's test run gives no direct access to a packet.
 VERIFIED_ONCE int read_packet(struct __sk_buff *skb, struct packet *packet)
 {

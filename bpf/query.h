@@ -2,7 +2,9 @@
 #pragma once
 
 #include "hello.h"
+#include "names.h"
 #include "report.h"
+#include "traffic.h"
 
 struct query {
 	struct question question;
@@ -43,5 +45,7 @@ struct exported {
 	enum shown shown;
 	enum route route;
 	enum counter counter;
+	enum rule_kind rule_kind;
+	enum traffic_level traffic_level;
 };
 const struct exported *const exported __attribute__((used)) = 0;

@@ -119,7 +119,12 @@ VERIFIED_ONCE int identify(struct process *who)
 	if (!who || !settings)
 		return 0;
 	who->uid = bpf_get_current_uid_gid();
-	bpf_get_current_comm(who->comm, sizeof(who->comm));
+	// Threads have names of their own, such as libuv-worker, which do not tell the program.
+	if (can_read_kernel)
+		BPF_CORE_READ_INTO(&who->comm, (struct task_struct *)bpf_get_current_task(), group_leader,
+		                   comm);
+	else
+		bpf_get_current_comm(who->comm, sizeof(who->comm));
 	if (!settings->pid_namespace)
 		who->pid = bpf_get_current_pid_tgid() >> 32;
 	else

@@ -78,6 +78,9 @@ VERIFIED_ONCE int redirect(struct bpf_sock_addr *ctx, struct socket_state *state
 	state->original = *to;
 	state->daemon_port = daemon.port;
 	*to = daemon;
+	// A socket that is bound to another device has no route to loopback.
+	if (ctx->type == SOCK_STREAM && (state->device = ctx->sk->bound_dev_if))
+		bpf_setsockopt(ctx, SOL_SOCKET, SO_BINDTOIFINDEX, &(int){0}, sizeof(int));
 	return PASS;
 }
 
@@ -119,8 +122,8 @@ static __always_inline void start_over(struct socket_state *state)
 	state->shown = SHOWN_NOTHING;
 	state->route = ROUTE_DIRECT;
 	state->until = 0;
-	state->own = state->needs_loopback = false;
-	state->daemon_port = 0;
+	state->own = state->needs_loopback = state->rewritten = false;
+	state->daemon_port = state->device = 0;
 	state->hello = (struct hello){};
 }
 

@@ -3,6 +3,7 @@
 
 #include "hello.h"
 #include "local.h"
+#include "names.h"
 #include "packet.h"
 #include "report.h"
 
@@ -31,12 +32,14 @@ static __always_inline void read_ends(const struct bpf_sock *sk, struct ends *en
 }
 
 // Lets the daemon find out who is behind a flow that was redirected to it.
-VERIFIED_ONCE int introduce(const struct socket_state *state, const struct endpoint *source, __u32 transport)
+VERIFIED_ONCE int record_client(const struct socket_state *state, const struct endpoint *source,
+                                __u32 transport, __u32 mark)
 {
 	if (!state || !source)
 		return REFUSE;
 	struct client_key key = {state->netns, *source, transport};
-	struct client client = {state->who, state->original, state->route};
+	struct client client = {state->who, state->original, state->route,
+	                        transport == PROTO_TCP ? state->device : 0, mark};
 	struct client *known = bpf_map_lookup_elem(&clients, &key);
 
 	if (known && transport == PROTO_UDP && known->who.pid == client.who.pid)
@@ -44,15 +47,8 @@ VERIFIED_ONCE int introduce(const struct socket_state *state, const struct endpo
 	return bpf_map_update_elem(&clients, &key, &client, BPF_ANY) ? REFUSE : PASS;
 }
 
-VERIFIED_ONCE int find_recipient(struct __sk_buff *skb, const struct packet *packet)
-{
-	if (!packet || !is_on_loopback(skb))
-		return LISTENER_OTHER;
-	return find_listener(skb, packet->protocol == IPPROTO_TCP, &packet->from, &packet->to);
-}
-
-// Records a verdict that does not allow. A refused socket stays so until it connects again.
-VERIFIED_ONCE int object(struct __sk_buff *skb, struct socket_state *state, const struct question *q,
+// Reports a verdict other than allow. Unless it is audit, the socket stays refused until it connects again.
+VERIFIED_ONCE int reject(struct __sk_buff *skb, struct socket_state *state, const struct question *q,
                          const struct ends *ends)
 {
 	if (!state || !q || !ends)
@@ -69,6 +65,7 @@ VERIFIED_ONCE int object(struct __sk_buff *skb, struct socket_state *state, cons
 
 	describe(&event, q, state);
 	event.local = ends->local;
+	event.peer = ends->peer;
 	submit(&event, (struct name *)state->named.name);
 	if (passes(q))
 		return PASS;
@@ -81,7 +78,17 @@ static __always_inline int cut(struct __sk_buff *skb, struct socket_state *state
 {
 	struct question q = {.peer = ends->peer, .reason = reason};
 
-	return object(skb, state, &q, ends);
+	return reject(skb, state, &q, ends);
+}
+
+// Whether a connection's first bytes would fail the name check even with a rule for its host.
+static __always_inline bool shows_no_usable_name(const struct socket_state *state, __u32 port)
+{
+	if (state->shown == SHOWN_NAME)
+		return !state->grant_id;
+	if (state->shown == SHOWN_PLAIN)
+		return port == HTTPS_PORT;
+	return state->shown == SHOWN_UNREADABLE || state->shown == SHOWN_CHANGEABLE;
 }
 
 // Decides on all that is known of the socket, and remembers the answer.
@@ -100,12 +107,18 @@ VERIFIED_ONCE int judge_socket(struct __sk_buff *skb, const struct ends *ends)
 
 	bool already_audited = state->verdict == VERDICT_AUDIT && q.verdict == VERDICT_AUDIT;
 
+	// The event at connect could not tell that the host needs a rule with no name check.
+	if (already_audited && q.reason == REASON_UNLISTED && !state->until &&
+	    shows_no_usable_name(state, q.peer.port)) {
+		q.reason = name_check_reason(&q);
+		already_audited = false;
+	}
 	state->generation = q.generation;
 	state->until = q.until;
 	state->verdict = q.verdict;
 	if (q.verdict == VERDICT_ALLOW || already_audited)
 		return PASS;
-	return object(skb, state, &q, ends);
+	return reject(skb, state, &q, ends);
 }
 
 // Whether the packet's data lies in pages that the sender can still change, as after sendfile.
@@ -135,12 +148,16 @@ static __always_inline int follow_opening(struct __sk_buff *skb, struct socket_s
 	__s32 seen = hello->next_seq - seq;
 
 	// The receiver of urgent data drops a byte that the parser would count.
-	if (!hello->started || tcp->urg || (start < skb->len && is_changeable(skb)))
+	if (!hello->started || tcp->urg) {
 		distrust(state);
-	else if (start < skb->len && seen < 0)
+	} else if (start < skb->len && is_changeable(skb)) {
+		state->shown = SHOWN_CHANGEABLE;
+		hello->done = true;
+	} else if (start < skb->len && seen < 0) {
 		return REFUSE;
-	else if (seen >= 0 && start + seen < skb->len)
+	} else if (seen >= 0 && start + seen < skb->len) {
 		read_hello(skb, state, start + seen);
+	}
 	return PASS;
 }
 
@@ -154,20 +171,24 @@ VERIFIED_ONCE int check_syn(struct __sk_buff *skb, struct socket_state *state, c
 		return REFUSE;
 	if (!is_ipv4(&ends->local.addr) && is_borrowed(skb, state->netns, &ends->local.addr))
 		return cut(skb, state, ends, REASON_PROTOCOL);
-	if (is_on_loopback(skb) && read_packet(skb, &packet))
-		recipient = find_recipient(skb, &packet);
+	if (is_on_loopback(skb, state) && read_packet(skb, &packet))
+		recipient = find_recipient(skb, state, &packet);
 
 	if (state->role == ROLE_REDIRECTED) {
 		state->needs_loopback = true;
 		// A connection in TIME_WAIT hides the listener from the lookup.
 		if (recipient != LISTENER_DAEMON && recipient != LISTENER_NONE)
 			return cut(skb, state, ends, REASON_PRIVATE);
-		return introduce(state, &packet.from, PROTO_TCP);
+		return record_client(state, &packet.from, PROTO_TCP, skb->mark);
 	}
 	// Another guard's daemon would look names up under that guard's policy.
 	if (recipient == LISTENER_DAEMON || recipient == LISTENER_OTHER_DAEMON)
 		return cut(skb, state, ends, REASON_PRIVATE);
-	if ((state->own && recipient == LISTENER_OTHER) || !same_endpoint(&state->peer, &ends->peer)) {
+	bool moved = !same_endpoint(&state->peer, &ends->peer);
+
+	// Only a socket that connect has judged knows where it was meant to go.
+	state->rewritten = moved && state->shown != SHOWN_MISSED;
+	if (moved || (state->own && recipient == LISTENER_OTHER)) {
 		state->own = false;
 		state->until = 0;
 	}
@@ -202,7 +223,7 @@ VERIFIED_ONCE int inspect_segment(struct __sk_buff *skb, struct socket_state *st
 		return cut(skb, state, ends, REASON_PROTOCOL);
 	if (tcp.syn && !tcp.ack && check_syn(skb, state, ends) != PASS)
 		return REFUSE;
-	if (state->needs_loopback && !is_on_loopback(skb))
+	if (state->needs_loopback && !is_on_loopback(skb, state))
 		return cut(skb, state, ends, REASON_PRIVATE);
 	if (!is_being_read(state))
 		return PASS;

@@ -48,7 +48,11 @@ type SocketID struct {
 type EventReader struct {
 	ring   *ringbuf.Reader
 	record ringbuf.Record
+	failed bool // the last call did
 }
+
+// retryDelay keeps a failure that lasts from using up a processor.
+const retryDelay = 100 * time.Millisecond
 
 // Events returns the guard's reader. There must be only one.
 func (g *Guard) Events() (*EventReader, error) {
@@ -59,12 +63,18 @@ func (g *Guard) Events() (*EventReader, error) {
 	return &EventReader{ring: ring}, nil
 }
 
-// Next waits for an event. After Drain it returns those that remain, and then io.EOF.
+// Next waits for an event. After Drain it returns those that remain, and then io.EOF. Any other
+// error costs at most one event, and the caller should call it again.
 func (r *EventReader) Next() (Event, error) {
-	if err := r.ring.ReadInto(&r.record); errors.Is(err, ringbuf.ErrFlushed) {
+	if r.failed {
+		time.Sleep(retryDelay)
+	}
+	err := r.ring.ReadInto(&r.record)
+	if errors.Is(err, ringbuf.ErrFlushed) || errors.Is(err, ringbuf.ErrClosed) {
 		return Event{}, io.EOF
-	} else if err != nil {
-		return Event{}, err
+	}
+	if r.failed = err != nil; r.failed {
+		return Event{}, fmt.Errorf("read the ring buffer: %w", err)
 	}
 	raw, name, err := cutStruct[bpf.GuardEvent](r.record.RawSample)
 	if err != nil {

@@ -1,6 +1,10 @@
 package loader
 
 import (
+	"errors"
+	"fmt"
+	"iter"
+	"math/rand/v2"
 	"net/netip"
 	"time"
 
@@ -12,22 +16,39 @@ import (
 type Grant struct {
 	Name string
 	Addr netip.Addr
-	Set  Set
+	// Sets has what it opens under the policy in force, and under a staged one at Staged.GrantHalf.
+	Sets [2]Set
 	// Until, as time since boot, bounds new connections. Open ones last while the grant is there.
 	Until time.Duration
+	ID    GrantID
 }
+
+// GrantID stands for a named grant in the kernel's counts of traffic.
+type GrantID uint32
+
+// NewGrantID returns an id that the agent cannot have chosen.
+func NewGrantID() GrantID { return GrantID(rand.Uint32() | 1) }
 
 // MaxGrants is how many named grants the kernel holds.
 func (g *Guard) MaxGrants() int { return int(g.maps[bpf.GuardMapGrants].MaxEntries()) }
 
-// PutGrant adds or replaces a grant.
-func (g *Guard) PutGrant(grant Grant) error {
-	value := bpf.GuardGrant{Set: uint64(grant.Set), Until: uint64(grant.Until)}
-	key := toGrantKey(grant.Name, grant.Addr)
-	if grant.Name == "" {
-		return g.maps[bpf.GuardMapSharedGrants].Put(&key.Addr, &value)
+// PutGrants adds or replaces grants. Replacing one needs no room. On an error, any of them may have
+// been written.
+func (g *Guard) PutGrants(grants iter.Seq[Grant]) error {
+	named := batch[bpf.GuardGrantKey, bpf.GuardGrant]{to: g.maps[bpf.GuardMapGrants]}
+	shared := batch[bpf.GuardAddress, bpf.GuardGrant]{to: g.maps[bpf.GuardMapSharedGrants]}
+	for grant := range grants {
+		value := bpf.GuardGrant{Sets: [2]uint64{uint64(grant.Sets[0]), uint64(grant.Sets[1])}, Until: uint64(grant.Until), Id: uint32(grant.ID)}
+		if grant.Name == "" {
+			shared.put(toAddress(grant.Addr), value)
+		} else {
+			named.put(toGrantKey(grant.Name, grant.Addr), value)
+		}
 	}
-	return g.maps[bpf.GuardMapGrants].Put(&key, &value)
+	if err := errors.Join(named.flush(), shared.flush()); err != nil {
+		return fmt.Errorf("write grants: %w", err)
+	}
+	return nil
 }
 
 // DeleteGrant removes a grant, if it is there.
@@ -38,20 +59,21 @@ func (g *Guard) DeleteGrant(name string, addr netip.Addr) error {
 	return remove(g.maps[bpf.GuardMapGrants], toGrantKey(name, addr))
 }
 
-// Grants reads every grant, named and shared.
+// Grants reads every grant, the named ones first.
 func (g *Guard) Grants() ([]Grant, error) {
 	var grants []Grant
-	add := func(name string, addr bpf.GuardAddress, value bpf.GuardGrant) {
-		grants = append(grants, Grant{name, fromAddress(addr), Set(value.Set), time.Duration(value.Until)})
+	add := func(name string, addr bpf.GuardAddress, value *bpf.GuardGrant) {
+		sets := [2]Set{Set(value.Sets[0]), Set(value.Sets[1])}
+		grants = append(grants, Grant{name, fromAddress(addr), sets, time.Duration(value.Until), GrantID(value.Id)})
 	}
-	err := each(g.maps[bpf.GuardMapGrants], func(key bpf.GuardGrantKey, value bpf.GuardGrant) {
-		add(nameIn(&key), key.Addr, value)
-	})
+	err := errors.Join(
+		eachInBatches(g.maps[bpf.GuardMapGrants].BatchLookup, func(key *bpf.GuardGrantKey, value *bpf.GuardGrant) { add(nameIn(key), key.Addr, value) }),
+		eachInBatches(g.maps[bpf.GuardMapSharedGrants].BatchLookup, func(addr *bpf.GuardAddress, value *bpf.GuardGrant) { add("", *addr, value) }),
+	)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("read the grants: %w", err)
 	}
-	err = each(g.maps[bpf.GuardMapSharedGrants], func(addr bpf.GuardAddress, value bpf.GuardGrant) { add("", addr, value) })
-	return grants, err
+	return grants, nil
 }
 
 func toGrantKey(name string, addr netip.Addr) bpf.GuardGrantKey {

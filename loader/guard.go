@@ -5,13 +5,13 @@
 package loader
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"sync"
-	"sync/atomic"
 
 	"github.com/cilium/ebpf"
 
@@ -26,8 +26,8 @@ var ErrNotPinned = errors.New("no guard is pinned")
 type Guard struct {
 	dir  string
 	maps map[string]*ebpf.Map
-	// parsed is the object that opening read, until the first load takes it: it is 2 MB.
-	parsed atomic.Pointer[ebpf.CollectionSpec]
+	// unmigrated says that the guard has the older schema, and the maps that it lacks are not pinned.
+	unmigrated bool
 
 	sets  setStore
 	rules ruleTables
@@ -36,48 +36,76 @@ type Guard struct {
 	switchMu sync.Mutex // orders changes to the switches map
 }
 
+// smallSizes are the sizes of CreateSmall's maps, where they differ. An idle map's cost is its
+// hash table, or all of it if the kernel allocates its entries ahead.
+var smallSizes = map[string]uint32{
+	bpf.GuardMapGrants: 8192, bpf.GuardMapSharedGrants: 8192, bpf.GuardMapEvents: 128 << 10,
+	bpf.GuardMapClients: 1024, bpf.GuardMapExchanges: 512, bpf.GuardMapTrafficTaken: 1024,
+	bpf.GuardMapDaemonPorts: 64, bpf.GuardMapNoticed: 64, bpf.GuardMapLocalAddresses: 2048,
+	bpf.GuardMapOutsideNames: 1024, bpf.GuardMapUnixRules: 1024,
+}
+
 // Create opens the named cgroup's guard, first pinning any map that it lacks. New maps refuse
-// everything. It attaches nothing. Processes must take turns to call it, as it may mount bpffs.
-func Create(name string) (*Guard, error) {
-	if err := CheckKernel(); err != nil {
+// everything. It attaches nothing, and leaves a guard of an older schema as it is until Migrate.
+// Processes must take turns to call it, as it may mount bpffs.
+func Create(name string) (*Guard, error) { return create(name, nil) }
+
+// CreateSmall is Create for one of very many guards, such as a pod's. It holds a quarter as many
+// grants and unread events.
+func CreateSmall(name string) (*Guard, error) { return create(name, smallSizes) }
+
+func create(name string, sizes map[string]uint32) (*Guard, error) {
+	if err := mayLoad(); err != nil {
 		return nil, err
 	}
 	if err := mountBPFFS(); err != nil {
 		return nil, err
 	}
-	return open(name, true)
+	return open(name, func(spec *ebpf.MapSpec, path string) (*ebpf.Map, error) {
+		if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+			return nil, err
+		}
+		spec = spec.Copy()
+		spec.Pinning, spec.MaxEntries = ebpf.PinByName, cmp.Or(sizes[spec.Name], spec.MaxEntries)
+		return ebpf.NewMapWithOptions(spec, ebpf.MapOptions{PinPath: filepath.Dir(path)})
+	})
 }
 
-// Open opens a guard that is already pinned.
-func Open(name string) (*Guard, error) { return open(name, false) }
+// Open opens a guard that is already pinned, by this release or an older one.
+func Open(name string) (*Guard, error) {
+	return open(name, func(*ebpf.MapSpec, string) (*ebpf.Map, error) { return nil, ErrNotPinned })
+}
 
-func open(name string, create bool) (_ *Guard, err error) {
+// open leaves it to missing to make a map that is not pinned at its path.
+func open(name string, missing func(spec *ebpf.MapSpec, path string) (*ebpf.Map, error)) (_ *Guard, err error) {
 	g := &Guard{maps: map[string]*ebpf.Map{}}
 	if g.dir, err = pinDir(name); err != nil {
 		return nil, err
 	}
-	if err := checkSchema(g.dir); err != nil {
+	if g.unmigrated, err = hasOnlyOlderSchema(g.dir); err != nil {
 		return nil, err
 	}
-	spec, err := bpf.LoadGuard()
+	spec, err := compiled()
 	if err != nil {
 		return nil, err
 	}
-	mapsDir := filepath.Join(g.dir, mapsFolder)
-	if create {
-		if err := os.MkdirAll(mapsDir, 0o700); err != nil {
-			return nil, fmt.Errorf("make the guard's folder: %w", err)
-		}
-	}
 	for _, mapName := range pinnedMaps(spec) {
-		m, err := openMap(spec.Maps[mapName], mapsDir, create)
+		var m *ebpf.Map
+		path := filepath.Join(g.dir, mapsFolder, mapName)
+		if g.unmigrated {
+			m, err = g.carryOver(spec.Maps[mapName])
+		} else if m, err = ebpf.LoadPinnedMap(path, nil); errors.Is(err, fs.ErrNotExist) {
+			m, err = missing(spec.Maps[mapName], path)
+		}
 		if err != nil {
 			g.Close()
-			return nil, err
+			if errors.Is(err, ErrNotPinned) {
+				return nil, err
+			}
+			return nil, explainFailure(fmt.Errorf("open the BPF map %s: %w", mapName, err))
 		}
 		g.maps[mapName] = m
 	}
-	g.parsed.Store(spec)
 	g.sets.ports = g.maps[bpf.GuardMapPorts]
 	return g, nil
 }
@@ -91,20 +119,6 @@ func pinnedMaps(spec *ebpf.CollectionSpec) []string {
 		}
 	}
 	return names
-}
-
-func openMap(spec *ebpf.MapSpec, dir string, create bool) (m *ebpf.Map, err error) {
-	if create {
-		spec = spec.Copy()
-		spec.Pinning = ebpf.PinByName
-		m, err = ebpf.NewMapWithOptions(spec, ebpf.MapOptions{PinPath: dir})
-	} else if m, err = ebpf.LoadPinnedMap(filepath.Join(dir, spec.Name), nil); errors.Is(err, fs.ErrNotExist) {
-		return nil, ErrNotPinned
-	}
-	if err != nil {
-		return nil, fmt.Errorf("open the BPF map %s: %w", spec.Name, err)
-	}
-	return m, nil
 }
 
 // Close releases the handle. The guard stays in force.
@@ -127,47 +141,4 @@ func (g *Guard) KernelMemory() (uint64, error) {
 		total += size
 	}
 	return total, nil
-}
-
-// each visits every entry of a map.
-func each[K, V any](m *ebpf.Map, visit func(K, V)) error {
-	var key K
-	var value V
-	entries := m.Iterate()
-	for entries.Next(&key, &value) {
-		visit(key, value)
-	}
-	return entries.Err()
-}
-
-// remove deletes a key that may be gone already.
-func remove[K any](m *ebpf.Map, key K) error {
-	if err := m.Delete(&key); !errors.Is(err, ebpf.ErrKeyNotExist) {
-		return err
-	}
-	return nil
-}
-
-// replace makes the entries of a small map for which mine is true equal to wanted. It adds before
-// it removes, and writes only what differs.
-func replace[K, V comparable](m *ebpf.Map, wanted map[K]V, mine func(K) bool) error {
-	present := map[K]V{}
-	if err := each(m, func(key K, value V) { present[key] = value }); err != nil {
-		return err
-	}
-	for key, value := range wanted {
-		if old, found := present[key]; !found || old != value {
-			if err := m.Put(&key, &value); err != nil {
-				return err
-			}
-		}
-	}
-	for key := range present {
-		if _, keep := wanted[key]; !keep && mine(key) {
-			if err := remove(m, key); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
 }

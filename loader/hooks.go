@@ -13,22 +13,43 @@ import (
 	"github.com/egressd/egressd/bpf"
 )
 
-// The hooks, in the order in which they are attached.
-var (
-	callHooks = []string{
-		bpf.GuardProgSockCreate, bpf.GuardProgRecvmsg4, bpf.GuardProgRecvmsg6, bpf.GuardProgGetpeername4,
-		bpf.GuardProgGetpeername6, bpf.GuardProgConnect4, bpf.GuardProgConnect6, bpf.GuardProgSendmsg4,
-		bpf.GuardProgSendmsg6, bpf.GuardProgSetsockopt, bpf.GuardProgPostBind4, bpf.GuardProgPostBind6,
-	}
-	unixHooks   = []string{bpf.GuardProgConnectUnix, bpf.GuardProgSendmsgUnix}
-	packetHooks = []string{bpf.GuardProgIngress, bpf.GuardProgEgress}
-)
+// hook is a program, and what a guard needs of it.
+type hook struct {
+	name string
+	// supported probes for a hook that a guard can do without. The others have none: see CheckKernel.
+	supported func() bool
+	// onlyCounts says that it refuses nothing, so a guard that lacks it is still whole.
+	onlyCounts bool
+	// stagedApart says that a migration leaves its rules behind, so the older program stays until
+	// Attach, by when the daemon has written them again.
+	stagedApart bool
+}
 
-func supportedHooks() []string {
-	if Supported().UnixPaths {
-		return slices.Concat(callHooks, unixHooks, packetHooks)
-	}
-	return slices.Concat(callHooks, packetHooks)
+func hasUnixHooks() bool { return Supported().UnixPaths }
+
+// hooks are attached in this order. The packet hooks come last, as they rely on the others.
+var hooks = []hook{
+	{name: bpf.GuardProgSockCreate},
+	{name: bpf.GuardProgRecvmsg4},
+	{name: bpf.GuardProgRecvmsg6},
+	{name: bpf.GuardProgGetpeername4},
+	{name: bpf.GuardProgGetpeername6},
+	{name: bpf.GuardProgConnect4},
+	{name: bpf.GuardProgConnect6},
+	{name: bpf.GuardProgSendmsg4},
+	{name: bpf.GuardProgSendmsg6},
+	{name: bpf.GuardProgSetsockopt},
+	{name: bpf.GuardProgPostBind4},
+	{name: bpf.GuardProgPostBind6},
+	{name: bpf.GuardProgConnectUnix, supported: hasUnixHooks, stagedApart: true},
+	{name: bpf.GuardProgSendmsgUnix, supported: hasUnixHooks, stagedApart: true},
+	{name: bpf.GuardProgCountTraffic, onlyCounts: true},
+	{name: bpf.GuardProgIngress},
+	{name: bpf.GuardProgEgress},
+}
+
+func supportedHooks() []hook {
+	return slices.DeleteFunc(slices.Clone(hooks), func(h hook) bool { return h.supported != nil && !h.supported() })
 }
 
 // Attach puts every hook on a cgroup. A hook that is there already has its program replaced,
@@ -41,40 +62,45 @@ func (p *Programs) Attach(cgroupPath string, cgroupID uint64, beforePackets func
 	}
 	defer cgroup.Close()
 	for _, hook := range supportedHooks() {
-		if hook == packetHooks[0] && !p.guard.isAttached(bpf.GuardProgEgress, cgroupID) {
+		if hook.name == bpf.GuardProgIngress && !p.guard.isAttached(bpf.GuardProgEgress, cgroupID) {
 			if err := beforePackets(); err != nil {
 				return err
 			}
 		}
-		if err := p.attach(hook, cgroup, cgroupID); err != nil {
-			return fmt.Errorf("attach the %s hook: %w", hook, err)
+		if err := p.attach(hook.name, cgroup, cgroupID); err != nil {
+			return fmt.Errorf("attach the %s hook: %w", hook.name, err)
 		}
 	}
-	return nil
+	return p.guard.enrol(cgroupPath, cgroupID)
 }
 
 func (p *Programs) attach(hook string, cgroup *os.File, cgroupID uint64) error {
-	program, path := p.collection.Programs[hook], p.guard.linkPath(hook)
 	if p.guard.isAttached(hook, cgroupID) {
-		pinned, err := link.LoadPinnedLink(path, nil)
-		if err != nil {
-			return err
-		}
-		defer pinned.Close()
-		return pinned.Update(program)
+		return p.replace(hook)
 	}
+	path := p.guard.linkPath(hook)
 	if err := detach(path); err != nil { // left from a cgroup that is gone
 		return err
 	}
 	// AttachCgroup could fall back to an attachment that cannot be pinned.
 	attached, err := link.AttachRawLink(link.RawLinkOptions{
-		Target: int(cgroup.Fd()), Program: program, Attach: p.hookTypes[hook],
+		Target: int(cgroup.Fd()), Program: p.collection.Programs[hook], Attach: p.hookTypes[hook],
 	})
 	if err != nil {
 		return err
 	}
 	defer attached.Close()
 	return attached.Pin(path)
+}
+
+// replace changes the program of an attached hook, with no gap.
+func (p *Programs) replace(hook string) error {
+	pinned, err := link.LoadPinnedLink(p.guard.linkPath(hook), nil)
+	if err != nil {
+		return err
+	}
+	defer pinned.Close()
+	return pinned.Update(p.collection.Programs[hook])
 }
 
 // detach ends a pinned link at once. Unpinning alone would leave that to the kernel's leisure.
@@ -119,10 +145,10 @@ func (g *Guard) HoldsACgroup() bool { return g.cgroupOf(bpf.GuardProgEgress) != 
 // Hooks asks the kernel which hooks are on the cgroup with that id, and which are not.
 func (g *Guard) Hooks(cgroupID uint64) (attached, missing []string) {
 	for _, hook := range supportedHooks() {
-		if g.isAttached(hook, cgroupID) {
-			attached = append(attached, hook)
-		} else {
-			missing = append(missing, hook)
+		if g.isAttached(hook.name, cgroupID) {
+			attached = append(attached, hook.name)
+		} else if !hook.onlyCounts {
+			missing = append(missing, hook.name)
 		}
 	}
 	return attached, missing

@@ -67,12 +67,12 @@ func TestVerifiedInstructions(t *testing.T) {
 	must(t, err)
 	defer programs.Close()
 	for _, hook := range supportedHooks() {
-		info, err := programs.collection.Programs[hook].Info()
+		info, err := programs.collection.Programs[hook.name].Info()
 		must(t, err)
 		count, known := info.VerifiedInstructions()
-		t.Logf("Linux %s: %-13s %6d instructions verified", KernelRelease(), hook, count)
+		t.Logf("Linux %s: %-13s %6d instructions verified", KernelRelease(), hook.name, count)
 		if !known || count > budget {
-			t.Errorf("%s: want a count of at most %d", hook, budget)
+			t.Errorf("%s: want a count of at most %d", hook.name, budget)
 		}
 	}
 }

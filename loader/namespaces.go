@@ -2,9 +2,15 @@ package loader
 
 import (
 	"errors"
+	"fmt"
 	"net/netip"
 
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
+	"golang.org/x/sys/unix"
+
 	"github.com/egressd/egressd/bpf"
+	"github.com/egressd/egressd/internal/host/netns"
 	"github.com/egressd/egressd/policy"
 )
 
@@ -39,6 +45,11 @@ type Client struct {
 	Process
 	Original netip.AddrPort // where it wanted to go
 	Proxy    bool           // that is the corporate proxy
+	Inspect  bool           // a name that is granted there is inspected at that port
+	// What a TCP client bound its socket to and marked it with, where it did. The daemon's own
+	// connection to the server must do the same in order to take the same route.
+	Source       netip.Addr
+	Device, Mark uint32
 }
 
 // Client identifies a flow by its source. It reports false for one that is not from the cgroup.
@@ -53,5 +64,39 @@ func (g *Guard) Client(netns uint64, source netip.AddrPort, transport policy.Pro
 	if find(&key, &raw) != nil {
 		return Client{}, false
 	}
-	return Client{fromProcess(raw.Who), fromEndpoint(raw.Original), raw.Route == uint32(bpf.GuardRouteROUTE_PROXY)}, true
+	client := Client{
+		Process: fromProcess(raw.Who), Original: fromEndpoint(raw.Original), Device: raw.Device, Mark: raw.Mark,
+		Proxy: raw.Route == uint32(bpf.GuardRouteROUTE_PROXY), Inspect: raw.Route == uint32(bpf.GuardRouteROUTE_INSPECT),
+	}
+	if from := source.Addr().Unmap(); !from.IsLoopback() { // which is where an unbound socket comes from
+		client.Source = from
+	}
+	return client, true
+}
+
+// AdmitOnlyTheGuard has a UDP socket of the daemon drop every datagram but the agent's, which the
+// hooks mark with the daemon's tag. The mark does not survive WSL2's mirror, so what comes through
+// that is let in, and only Client tells whose it is.
+func (g *Guard) AdmitOnlyTheGuard(fd int, tag uint32) error {
+	const priority, ifindex, whole = 32, 40, -1 // two offsets in struct __sk_buff, and a length
+	mirror := int32(-1)
+	if ns, err := netns.CookieOf(fd); err != nil {
+		return err
+	} else if _, settings, _ := g.current(); settings.MirrorDevice != 0 && settings.HomeNetns == ns {
+		mirror = int32(settings.MirrorDevice)
+	}
+	filter, err := ebpf.NewProgram(&ebpf.ProgramSpec{Type: ebpf.SocketFilter, Instructions: asm.Instructions{
+		asm.Mov.Imm32(asm.R0, whole),
+		asm.LoadMem(asm.R2, asm.R1, priority, asm.Word),
+		asm.JEq.Imm32(asm.R2, int32(tag), "exit"),
+		asm.LoadMem(asm.R2, asm.R1, ifindex, asm.Word),
+		asm.JEq.Imm32(asm.R2, mirror, "exit"),
+		asm.Mov.Imm(asm.R0, 0),
+		asm.Return().WithSymbol("exit"),
+	}})
+	if err != nil {
+		return fmt.Errorf("load the filter of the daemon's socket: %w", err)
+	}
+	defer filter.Close()
+	return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_ATTACH_BPF, filter.FD())
 }

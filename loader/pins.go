@@ -18,9 +18,11 @@ const (
 
 	// mapsFolder carries the schema number, as the kernel compares only the sizes of keys and
 	// values. It covers the layout and the meaning of every map.
-	mapsFolder = mapsPrefix + "1"
-	mapsPrefix = "maps_v"
-	linkPrefix = "link_"
+	mapsFolder = mapsPrefix + "2"
+	// olderFolder is that of the schema which Migrate converts.
+	olderFolder = mapsPrefix + "1"
+	mapsPrefix  = "maps_v"
+	linkPrefix  = "link_"
 )
 
 // pinDir spells a cgroup's name as one file name. bpffs takes no dots.
@@ -53,14 +55,21 @@ func Pinned() ([]string, error) {
 	return names, nil
 }
 
-func checkSchema(dir string) error {
+// hasOnlyOlderSchema reports whether a guard's migration has yet to begin. A newer schema is an error.
+func hasOnlyOlderSchema(dir string) (bool, error) {
 	entries, _ := os.ReadDir(dir) // a guard that is not there has no schema
+	var older, current bool
 	for _, entry := range entries {
-		if strings.HasPrefix(entry.Name(), mapsPrefix) && entry.Name() != mapsFolder {
-			return fmt.Errorf("%s was pinned by a newer egressd, and stays in force: use that release, or `egressd detach` first", dir)
+		switch name := entry.Name(); {
+		case name == olderFolder:
+			older = true
+		case name == mapsFolder:
+			current = true
+		case strings.HasPrefix(name, mapsPrefix):
+			return false, fmt.Errorf("%s was pinned by a newer egressd, and stays in force: use that release, or `egressd detach` first", dir)
 		}
 	}
-	return nil
+	return older && !current, nil
 }
 
 func mountBPFFS() error {
@@ -96,5 +105,5 @@ func Remove(name string) error {
 	if err != nil {
 		return err
 	}
-	return os.RemoveAll(dir)
+	return errors.Join(os.RemoveAll(dir), withdraw(dir))
 }

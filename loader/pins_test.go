@@ -11,6 +11,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
 	"github.com/cilium/ebpf/btf"
 
 	"github.com/egressd/egressd/bpf"
@@ -30,7 +32,7 @@ func TestThePinnedLayoutIsThatOfItsSchema(t *testing.T) {
 	}
 	// Events and sockets hold these words by number. New ones go at the end.
 	fmt.Fprintln(&layout, policy.VerdictWords[:4], policy.ReasonWords[:14], policy.ProtoWords[:8], policy.ModeWords[:4])
-	schemas := map[string]string{"maps_v1": "0e78360ceb55a41d"}
+	schemas := map[string]string{"maps_v1": "0e78360ceb55a41d", "maps_v2": "347f7f81ef187297"}
 	if got := fmt.Sprintf("%.8x", sha256.Sum256([]byte(layout.String()))); got != schemas[mapsFolder] {
 		t.Errorf("the layout is %s, and the schemas are %v:\n%s", got, slices.Collect(maps.Values(schemas)), layout.String())
 	}
@@ -116,12 +118,17 @@ func TestProgramsLoadWhereTheKernelCannotBeRead(t *testing.T) {
 	}
 }
 
-func TestOldKernelsAreRefusedInOneSentence(t *testing.T) {
-	for release, supported := range map[string]bool{
-		"5.15.0-91-generic": false, "6.0.19": false, "6.1.0-18-amd64": true, "6.12.3+deb13": true, "7.0": true, "": false,
-	} {
-		if err := checkRelease(release); (err == nil) != supported {
-			t.Errorf("%q gives %v", release, err)
-		}
+func TestTheKernelIsJudgedByItsFeatures(t *testing.T) {
+	must(t, CheckKernel())
+	spec, err := compiled()
+	must(t, err)
+	program := spec.Programs[bpf.GuardProgConnect4].Copy()
+	program.Instructions = append(program.Instructions, asm.FnXdpAdjustHead.Call()) // which no kernel gives this hook
+	if lacking := probe(program); !strings.Contains(lacking, "XdpAdjustHead in the hook cgroup/connect4") {
+		t.Errorf("a missing helper gives %q", lacking)
+	}
+	program.AttachType = ebpf.AttachXDP
+	if lacking := probe(program); lacking != "the BPF hook cgroup/connect4" {
+		t.Errorf("a missing hook gives %q", lacking)
 	}
 }

@@ -15,6 +15,9 @@ import (
 	"github.com/egressd/egressd/bpf"
 )
 
+// compiled is the object file, parsed. Nothing may change it.
+var compiled = sync.OnceValues(bpf.LoadGuard)
+
 // Programs are a guard's programs, verified and ready to attach.
 type Programs struct {
 	guard      *Guard
@@ -23,7 +26,17 @@ type Programs struct {
 }
 
 // Load has the kernel verify the programs. It changes nothing that is in force.
-func (g *Guard) Load() (*Programs, error) { return g.load(supportedHooks()...) }
+func (g *Guard) Load() (*Programs, error) {
+	var names []string
+	for _, hook := range supportedHooks() {
+		names = append(names, hook.name)
+	}
+	programs, err := g.load(names...)
+	if err != nil {
+		return nil, explainFailure(err)
+	}
+	return programs, nil
+}
 
 // Close releases the programs. Those that were attached stay.
 func (p *Programs) Close() { p.collection.Close() }
@@ -31,11 +44,9 @@ func (p *Programs) Close() { p.collection.Close() }
 // load returns the named programs, with the maps that are not pinned. It has them verified side by
 // side, as that is most of the time that a guard takes to start.
 func (g *Guard) load(names ...string) (_ *Programs, err error) {
-	spec := g.parsed.Swap(nil)
-	if spec == nil {
-		if spec, err = bpf.LoadGuard(); err != nil {
-			return nil, err
-		}
+	spec, err := compiled()
+	if err != nil {
+		return nil, err
 	}
 	collection, err := g.unpinnedMaps(spec)
 	if err != nil {

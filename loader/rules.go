@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
-	"slices"
 	"sync"
 
 	"github.com/egressd/egressd/bpf"
@@ -20,43 +19,69 @@ type ruleTables struct {
 	mu     sync.Mutex
 	halves *[2]ruleTable // nil until read from the kernel
 	held   []Set         // what the policy in force uses
+	staged *Staged       // the change that may be committed, if any
 }
 
 // ruleTable has keys whose Table is 0, whichever half it is.
 type ruleTable map[bpf.GuardRuleKey]bpf.GuardRule
 
-// compileRules links each range to the next wider one, so that the kernel can visit all that hold
-// an address. It returns the sets that it acquired, even with an error.
-func (g *Guard) compileRules(ranges []policy.Range) (ruleTable, []Set, error) {
+// setCache acquires each slice of spans once, however many rules share it.
+type setCache struct {
+	acquire func(policy.Spans) (Set, error)
+	known   map[spansIdentity]Set
+}
+
+type spansIdentity struct {
+	first  *policy.Span
+	length int
+}
+
+func (c *setCache) of(spans policy.Spans) (set Set, err error) {
+	if len(spans) == 0 {
+		return 0, nil
+	}
+	if c.known == nil {
+		c.known = map[spansIdentity]Set{}
+	}
+	identity := spansIdentity{&spans[0], len(spans)}
+	if set = c.known[identity]; set == 0 {
+		set, err = c.acquire(spans)
+		c.known[identity] = set
+	}
+	return set, err
+}
+
+// compileRanges links each range to the next wider one, so that the kernel can visit all that hold
+// an address.
+func compileRanges(ranges []policy.Range, sets *setCache) (ruleTable, error) {
 	table := make(ruleTable, len(ranges))
-	var held []Set
 	var wider []netip.Prefix
-	for i, r := range ranges {
-		prefix := r.Prefix
-		if i == 0 || !slices.Equal(r.Spans, ranges[i-1].Spans) {
-			set, err := g.Acquire(r.Spans)
-			if err != nil {
-				return nil, held, err
-			}
-			held = append(held, set)
+	for _, r := range ranges {
+		set, err := sets.of(r.Spans)
+		if err != nil {
+			return nil, err
 		}
-		for len(wider) > 0 && !wider[len(wider)-1].Contains(prefix.Addr()) {
+		for len(wider) > 0 && !wider[len(wider)-1].Contains(r.Prefix.Addr()) {
 			wider = wider[:len(wider)-1]
 		}
-		rule := bpf.GuardRule{Set: uint64(held[len(held)-1])}
+		rule := bpf.GuardRule{Set: uint64(set)}
 		if len(wider) > 0 {
 			rule.ParentLength = toRuleKey(wider[len(wider)-1]).PrefixLength
 		}
-		table[toRuleKey(prefix)] = rule
-		wider = append(wider, prefix)
+		table[toRuleKey(r.Prefix)] = rule
+		wider = append(wider, r.Prefix)
 	}
-	return table, held, nil
+	return table, nil
 }
 
 func toRuleKey(prefix netip.Prefix) bpf.GuardRuleKey {
+	kind := bpf.GuardRuleKindRULE_IPV6
+	if prefix.Addr().Is4() {
+		kind = bpf.GuardRuleKindRULE_IPV4
+	}
 	return bpf.GuardRuleKey{
 		PrefixLength: uint32(ruleKeyHeadBits + 128 - prefix.Addr().BitLen() + prefix.Bits()),
-		Ipv4:         uint16(toFlag(prefix.Addr().Is4())),
+		Kind:         uint16(kind),
 		Addr:         toAddress(prefix.Addr()),
 	}
 }
@@ -104,17 +129,12 @@ func (g *Guard) writeRules(half uint8, present, wanted ruleTable) error {
 			}
 		}
 	}
-	var keys []bpf.GuardRuleKey
-	var values []bpf.GuardRule
+	writes := batch[bpf.GuardRuleKey, bpf.GuardRule]{to: m}
 	for key, rule := range wanted {
-		if present[key] != rule {
+		if old, found := present[key]; !found || old != rule {
 			key.Table = uint16(half)
-			keys, values = append(keys, key), append(values, rule)
+			writes.put(key, rule)
 		}
 	}
-	if len(keys) == 0 {
-		return nil
-	}
-	_, err := m.BatchUpdate(keys, values, nil)
-	return err
+	return writes.flush()
 }

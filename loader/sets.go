@@ -5,7 +5,9 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math/bits"
+	"runtime"
 	"sync"
+	"sync/atomic"
 
 	"github.com/cilium/ebpf"
 
@@ -22,6 +24,9 @@ const portKeyBits = 64 + 16 + 16
 
 type setStore struct {
 	ports *ebpf.Map
+	// complete says that every set in force has a user here. Until this process has committed a
+	// policy, those of an earlier daemon have none.
+	complete atomic.Bool
 
 	mu     sync.Mutex
 	stored map[Set]*storedSet
@@ -66,9 +71,12 @@ func (g *Guard) Release(id Set) {
 }
 
 // SweepSets removes the sets that have had no user since its last call. The delay lets a program
-// that is still running finish with one. Call it only once every rule and grant has been written.
+// that is still running finish with one. It holds up other calls for one batch of entries at most.
 func (g *Guard) SweepSets() error {
 	s := &g.sets
+	if !s.complete.Load() {
+		return nil
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for id, set := range s.stored {
@@ -76,13 +84,22 @@ func (g *Guard) SweepSets() error {
 			set.idle = set.users == 0
 			continue
 		}
-		set.whole = false
-		for _, key := range set.keys {
-			if err := remove(s.ports, key); err != nil {
-				return fmt.Errorf("remove ports from the kernel: %w", err)
+		for set.idle && len(set.keys) > 0 {
+			set.whole = false
+			kept := max(0, len(set.keys)-batchSize)
+			for _, key := range set.keys[kept:] {
+				if err := remove(s.ports, key); err != nil {
+					return fmt.Errorf("remove ports from the kernel: %w", err)
+				}
 			}
+			set.keys = set.keys[:kept]
+			s.mu.Unlock()
+			runtime.Gosched() // Acquire may now write the set again, and it is then no longer idle
+			s.mu.Lock()
 		}
-		delete(s.stored, id)
+		if set.idle && s.stored[id] == set {
+			delete(s.stored, id)
+		}
 	}
 	return nil
 }
@@ -131,7 +148,7 @@ func (s *setStore) write(id Set, set *storedSet, spans policy.Spans) error {
 func toAccess(a policy.Access) bpf.GuardAccess {
 	return bpf.GuardAccess{
 		Exempt: uint64(a.Exempt), Any: uint64(a.Any), Tls: uint64(a.TLS), Plain: uint64(a.Plain), Http: uint64(a.HTTP),
-		Deny: toFlag(a.Deny), Proxy: toFlag(a.Proxy),
+		Deny: toFlag(a.Deny), Proxy: toFlag(a.Proxy), Inspect: toFlag(a.Inspect),
 	}
 }
 
@@ -139,7 +156,7 @@ func hashSpans(spans policy.Spans) Set {
 	text := make([]byte, 0, 256)
 	for _, span := range spans {
 		a := span.Access
-		text = append(text, byte(span.Transport), toFlag(a.Deny), toFlag(a.Proxy))
+		text = append(text, byte(span.Transport), toFlag(a.Deny), toFlag(a.Proxy), toFlag(a.Inspect))
 		for _, number := range [...]uint64{
 			uint64(span.Ports.First)<<16 | uint64(span.Ports.Last),
 			uint64(a.Exempt), uint64(a.Any), uint64(a.TLS), uint64(a.Plain), uint64(a.HTTP),

@@ -16,6 +16,8 @@ type Settings struct {
 	PauseUntil time.Duration // since boot
 	// Sealed is true until a daemon has applied a policy.
 	Sealed bool
+	// Daemon is the one that applied it.
+	Daemon Daemon
 }
 
 // Daemon tells the programs how to recognise the daemon.
@@ -31,48 +33,9 @@ func TagFor(cgroupID uint64) uint32 {
 	return prefix | uint32(cgroupID)&rest
 }
 
-// Apply puts a policy's address rules and settings in force, all with one write. Every open socket
-// is judged again at its next packet. On an error the old policy stays.
-func (g *Guard) Apply(p *policy.Policy, pauseUntil time.Duration, daemon Daemon) error {
-	g.rules.mu.Lock()
-	defer g.rules.mu.Unlock()
-	table, held, err := g.compileRules(p.Ranges())
-	defer func() {
-		for _, set := range held {
-			g.Release(set)
-		}
-	}()
-	if err != nil {
-		return err
-	}
-	listen, err := g.Acquire(p.ListenSpans())
-	if err != nil {
-		return err
-	}
-	held = append(held, listen)
-	_, current, err := g.current()
-	if err != nil {
-		return err
-	}
-	half, err := g.stageRules(table, current.Table)
-	if err != nil {
-		return err
-	}
-	next := bpf.GuardSettings{
-		PauseUntil: uint64(pauseUntil), ListenSet: uint64(listen), HomeNetns: daemon.Netns, PidNamespace: daemon.PIDNamespace,
-		Tag: daemon.Tag, Mode: uint8(p.Mode.Value), Lenient: toFlag(!p.Strict.Value), Table: half,
-		HasRules: toFlag(len(table) > 0),
-	}
-	err = g.switchTo(func(settings *bpf.GuardSettings) { *settings = next })
-	if err == nil {
-		g.rules.held, held = held, g.rules.held
-	}
-	return err
-}
-
 // EndPause ends a pause in a guard that has no daemon.
 func (g *Guard) EndPause() error {
-	return g.switchTo(func(settings *bpf.GuardSettings) { settings.PauseUntil = 0 })
+	return errors.Join(g.switchTo(func(settings *bpf.GuardSettings) { settings.PauseUntil = 0 }), g.endSocketPause())
 }
 
 // JudgeAgain has every open socket judged again at its next packet.
@@ -130,6 +93,7 @@ func (g *Guard) Settings() (Settings, error) {
 	_, raw, err := g.current()
 	return Settings{
 		Mode: policy.Mode(raw.Mode), Strict: raw.Lenient == 0, PauseUntil: time.Duration(raw.PauseUntil), Sealed: raw.Tag == 0,
+		Daemon: Daemon{Tag: raw.Tag, Netns: raw.HomeNetns, PIDNamespace: raw.PidNamespace},
 	}, err
 }
 
@@ -158,6 +122,9 @@ func (g *Guard) SetUnixRules(rules map[string]UnixRule) error {
 
 // Clear makes a guard that has no daemon refuse everything, as a new one does.
 func (g *Guard) Clear() error {
+	if err := g.Migrate(); err != nil {
+		return err
+	}
 	grants, err := g.Grants()
 	for _, grant := range grants {
 		err = errors.Join(err, g.DeleteGrant(grant.Name, grant.Addr))

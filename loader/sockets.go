@@ -39,10 +39,14 @@ func (s *SocketState) Refused() bool { return s.raw.Phase == uint8(bpf.GuardPhas
 // Inbound reports whether it was accepted from a listener.
 func (s *SocketState) Inbound() bool { return s.raw.Role == uint8(bpf.GuardRoleROLE_INBOUND) }
 
-// Destination is where the connection was meant to go, even if it was redirected.
+// Destination is where the connection was meant to go, even if it was redirected or a load
+// balancer chose a backend for it.
 func (s *SocketState) Destination(id SocketID) netip.AddrPort {
 	if s.Redirected() {
 		return fromEndpoint(s.raw.Original)
+	}
+	if s.raw.Rewritten != 0 {
+		return fromEndpoint(s.raw.Peer)
 	}
 	return id.Peer
 }

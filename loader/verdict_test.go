@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"net/netip"
+	"slices"
 	"testing"
 	"time"
 
@@ -90,12 +91,16 @@ func drawPolicy(t *rapid.T) *policy.Policy {
 	return p
 }
 
+func put(t fataler, guard *Guard, name string, addr netip.Addr, set Set, until time.Duration) {
+	must(t, guard.PutGrants(slices.Values([]Grant{{name, addr, [2]Set{set, set}, until, NewGrantID()}})))
+}
+
 // grant writes the grants of an address that one name resolved to, and returns their undoing.
 func grant(t fataler, guard *Guard, p *policy.Policy, name string, addr netip.Addr) func() {
 	set, err := guard.Acquire(p.NameSpans(name))
 	must(t, err)
-	must(t, guard.PutGrant(Grant{name, addr, set, policy.Forever}))
-	must(t, guard.PutGrant(Grant{"", addr, set, policy.Forever}))
+	put(t, guard, name, addr, set, policy.Forever)
+	put(t, guard, "", addr, set, policy.Forever)
 	return func() {
 		guard.Release(set)
 		must(t, guard.DeleteGrant(name, addr))
@@ -201,7 +206,7 @@ func TestDeadlinesNeedNoDaemon(t *testing.T) {
 			"a grant": func() {
 				set, err := guard.Acquire(allowing(t, "a.test").NameSpans("a.test"))
 				must(t, err)
-				must(t, guard.PutGrant(Grant{"", to.Addr(), set, until}))
+				put(t, guard, "", to.Addr(), set, until)
 			},
 		} {
 			must(t, guard.Clear())

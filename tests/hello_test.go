@@ -164,7 +164,11 @@ func TestHellosThatCannotBeReadWithCertainty(t *testing.T) {
 			c := newCDN(t)
 			wire := c.World.Capture()
 			wantEnded(t, offer(connect(t, c.guard.Cgroup, "tcp", lab.At(c.V4, 443)), attempt.deliver, attempt.hello))
-			c.events.Await(lab.Event{Verdict: "deny", Reason: "name", Addr: c.V4.String(), Port: 443})
+			reason := "name"
+			if name == "sendfile" || name == "zero copy" {
+				reason = "sendfile"
+			}
+			c.events.Await(lab.Event{Verdict: "deny", Reason: reason, Addr: c.V4.String(), Port: 443})
 			if got := bytesTo(wire, 443); got >= len(attempt.hello) {
 				t.Fatalf("%d bytes of %d arrived", got, len(attempt.hello))
 			}

@@ -4,6 +4,9 @@ package grants
 
 import (
 	"cmp"
+	"iter"
+	"maps"
+	"runtime"
 	"slices"
 	"time"
 
@@ -16,50 +19,67 @@ type InUse map[Key]bool
 
 func (u InUse) holds(key Key) bool { return u[key] || u[Key{Addr: key.Addr}] }
 
-// HasLapsed reports whether any grant's deadline has passed.
-func (t *Table) HasLapsed(now time.Duration) bool {
+// turnLength is how many steps a long loop takes before it lets others have the table.
+const turnLength = 128
+
+// inTurns calls step for each item with the table locked, and unlocks it now and then: the agent
+// decides how many items there are, and a change must not wait for them all.
+func inTurns[T any](t *Table, items iter.Seq[T], step func(T) error) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, g := range t.grants {
-		if g.until <= now {
-			return true
+	steps := 0
+	for item := range items {
+		if err := step(item); err != nil {
+			return err
 		}
-	}
-	return false
-}
-
-// Expire removes the lapsed grants, but for those in use: the kernel's second look at an open
-// connection asks whether its grant is still there.
-func (t *Table) Expire(now time.Duration, inUse InUse) error {
-	return t.removeIf(func(key Key, g grant) bool { return g.until <= now && !inUse.holds(key) })
-}
-
-// DropRefused removes the grants of names that can no longer be looked up.
-func (t *Table) DropRefused() error {
-	return t.removeIf(func(key Key, _ grant) bool {
-		return !t.policy.Decide(policy.Target{Proto: policy.DNS, Host: key.Name}).Verdict.Passes()
-	})
-}
-
-func (t *Table) removeIf(unwanted func(Key, grant) bool) error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for key, g := range t.grants {
-		if unwanted(key, g) {
-			if err := t.remove(key); err != nil {
-				return err
-			}
+		if steps++; steps%turnLength == 0 {
+			t.mu.Unlock()
+			runtime.Gosched()
+			t.mu.Lock()
 		}
 	}
 	return nil
 }
 
+func (t *Table) eachGrant(visit func(*grant)) {
+	_ = inTurns(t, maps.Values(t.grants), func(g *grant) error { visit(g); return nil })
+}
+
+// HasLapsed reports whether any grant's deadline has passed.
+func (t *Table) HasLapsed(now time.Duration) (lapsed bool) {
+	t.eachGrant(func(g *grant) { lapsed = lapsed || g.Until <= now })
+	return lapsed
+}
+
+// Expire removes the lapsed grants, but for those in use: the kernel's second look at an open
+// connection asks whether its grant is still there.
+func (t *Table) Expire(now time.Duration, inUse InUse) error {
+	return t.removeIf(func(g *grant) bool { return g.Until <= now && !inUse.holds(Key{g.Name, g.Addr}) })
+}
+
+// DropRefused removes the grants of names that neither the policy in force nor a staged one lets
+// the agent look up.
+func (t *Table) DropRefused() error {
+	return t.removeIf(func(g *grant) bool {
+		return t.views[t.live] != nil && !slices.ContainsFunc(t.views[:], func(v *view) bool {
+			return v != nil && v.policy.Decide(policy.Target{Proto: policy.DNS, Host: g.Name}).Verdict.Passes()
+		})
+	})
+}
+
+func (t *Table) removeIf(unwanted func(*grant) bool) error {
+	return inTurns(t, maps.Values(t.grants), func(g *grant) error {
+		if unwanted(g) {
+			return t.remove(g)
+		}
+		return nil
+	})
+}
+
 // Uses reports whether a connection rests on one of name's grants.
 func (t *Table) Uses(name string, inUse InUse) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
 	for key := range inUse {
-		if _, granted := t.grants[Key{name, key.Addr}]; granted && (key.Name == name || key.Name == "") {
+		if (key.Name == name || key.Name == "") && t.Has(name, key.Addr) {
 			return true
 		}
 	}
@@ -72,33 +92,31 @@ func (t *Table) IsCrowded() bool { return t.Len() >= t.kernel.MaxGrants()*3/4 }
 // Evict brings the table down to half of the kernel's limit. An agent can invent names under a
 // wildcard without end, so those go first: idle before in use, and old before new.
 func (t *Table) Evict(inUse InUse) error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
 	type candidate struct {
 		key   Key
 		worth int
 		until time.Duration
 	}
-	candidates := make([]candidate, 0, len(t.grants))
-	for key, g := range t.grants {
-		c := candidate{key: key, until: g.until}
-		if inUse[key] {
+	var candidates []candidate
+	t.eachGrant(func(g *grant) {
+		c := candidate{key: Key{g.Name, g.Addr}, until: g.Until}
+		if inUse[c.key] {
 			c.worth += 2
-		} else if inUse.holds(key) {
+		} else if inUse.holds(c.key) {
 			c.worth++
 		}
-		if t.policy.ListsExactly(key.Name) {
+		if v := t.views[t.live]; v != nil && v.policy.ListsExactly(g.Name) {
 			c.worth += 3
 		}
 		candidates = append(candidates, c)
-	}
+	})
 	slices.SortFunc(candidates, func(a, b candidate) int {
 		return cmp.Or(cmp.Compare(a.worth, b.worth), cmp.Compare(a.until, b.until))
 	})
-	for _, c := range candidates[:max(0, len(candidates)-t.kernel.MaxGrants()/2)] {
-		if err := t.remove(c.key); err != nil {
-			return err
+	return inTurns(t, slices.Values(candidates[:max(0, len(candidates)-t.kernel.MaxGrants()/2)]), func(c candidate) error {
+		if g := t.grants[c.key]; g != nil {
+			return t.remove(g)
 		}
-	}
-	return nil
+		return nil
+	})
 }

@@ -1,9 +1,13 @@
 //go:build linux
 
 // Package grants keeps the kernel's record of which names resolved to which addresses.
+//
+// Each grant has two halves. One says what it opens under the policy in force, and a change writes
+// the other, so that the kernel can switch rules, settings and grants all at once.
 package grants
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -11,11 +15,14 @@ import (
 	"time"
 
 	"github.com/egressd/egressd/loader"
-	"github.com/egressd/egressd/policy"
 )
 
-// slack is added to each deadline, so that a name that is looked up often is seldom written.
-const slack = 30 * time.Second
+const (
+	// slack is added to each deadline, so that a name that is looked up often is seldom written.
+	slack = 30 * time.Second
+	// maxRecent is how many of a name's addresses Addresses returns.
+	maxRecent = 16
+)
 
 // Key identifies a grant.
 type Key struct {
@@ -24,213 +31,209 @@ type Key struct {
 }
 
 type grant struct {
-	set   loader.Set
-	until time.Duration
+	loader.Grant
+	at *address
 }
 
 // address is what all the names at one address open together.
 type address struct {
-	uses   map[loader.Set]*use
-	shared grant
-	latest string // the name that was looked up last
-}
-
-// use counts the names at an address that open the same ports.
-type use struct {
-	spans policy.Spans
-	names int
+	shared loader.Grant
+	holds  bool // the views hold its sets, as they do once it has been written
+	grants int
+	names  [2]tally // under each view
+	latest string   // the name that was looked up last
 }
 
 // Table mirrors the kernel's grants. It is safe for concurrent use.
 type Table struct {
-	kernel *loader.Guard
+	kernel  *loader.Guard
+	staging sync.Mutex // orders calls of Stage, which compiles the rules without holding mu
 
 	mu        sync.Mutex
-	policy    *policy.Policy
-	grants    map[Key]grant
+	grants    map[Key]*grant
 	addresses map[netip.Addr]*address
+	recent    map[string][]netip.Addr // of each name, newest first
+	// views has the policy of each half. A half with none is left as it is: it is either idle, or
+	// still in force for an earlier daemon's policy.
+	views [2]*view
+	live  int // the half in force, once a change has been committed
+	// unsure says that a write has failed, so the next change cannot skip what seems to be in place.
+	unsure [2]bool
 }
 
-// Adopt takes over the grants that the kernel holds, and rewrites them for p.
-func Adopt(kernel *loader.Guard, p *policy.Policy) (*Table, error) {
-	t := &Table{kernel: kernel, policy: p, grants: map[Key]grant{}, addresses: map[netip.Addr]*address{}}
+// Open takes over the grants that the kernel holds, first migrating a guard of an older release.
+// No other process may be changing the guard. No verdict changes until the first Commit.
+func Open(kernel *loader.Guard) (*Table, error) {
+	if err := kernel.Migrate(); err != nil {
+		return nil, err
+	}
 	found, err := kernel.Grants()
 	if err != nil {
-		return nil, fmt.Errorf("read the grants: %w", err)
+		return nil, err
 	}
+	t := &Table{kernel: kernel, grants: map[Key]*grant{}, addresses: map[netip.Addr]*address{}, recent: map[string][]netip.Addr{}}
 	for _, g := range found { // named ones come first
-		if g.Name != "" {
-			_, err = t.putNamed(Key{g.Name, g.Addr}, g.Until, p.NameSpans(g.Name))
-		} else if t.addresses[g.Addr] == nil {
-			err = kernel.DeleteGrant("", g.Addr)
-		}
-		if err != nil {
-			return nil, err
-		}
-	}
-	// Only now that all its names are known, or an address would be shut to the rest for a while.
-	for key, g := range t.grants {
-		shared := &t.addresses[key.Addr].shared
-		shared.until = max(shared.until, g.until)
-	}
-	for addr, at := range t.addresses {
-		if err := t.share(addr, at, at.shared.until+slack); err != nil {
-			return nil, err
+		switch at := t.addresses[g.Addr]; {
+		case g.Name != "":
+			t.noteLookup(t.insert(g))
+		case at != nil:
+			at.shared = g
+		default: // an earlier daemon ended between two writes
+			err = errors.Join(err, kernel.DeleteGrant("", g.Addr))
 		}
 	}
-	return t, nil
+	return t, err
 }
 
-// Add lets name reach addrs, as far as the policy allows, until a time since boot.
+func (t *Table) insert(g loader.Grant) *grant {
+	at := t.addresses[g.Addr]
+	if at == nil {
+		at = &address{shared: loader.Grant{Addr: g.Addr}}
+		t.addresses[g.Addr] = at
+	}
+	at.grants++
+	inserted := &grant{g, at}
+	t.grants[Key{g.Name, g.Addr}] = inserted
+	return inserted
+}
+
+func (t *Table) noteLookup(g *grant) {
+	g.at.latest = g.Name
+	if recent := t.recent[g.Name]; !slices.Contains(recent, g.Addr) {
+		t.recent[g.Name] = slices.Insert(recent[:min(len(recent), maxRecent-1)], 0, g.Addr)
+	}
+}
+
+// Add lets name reach addrs until a time since boot, as far as the policy in force allows, and as
+// far as a staged one will.
 func (t *Table) Add(name string, addrs []netip.Addr, until time.Duration) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	spans := t.policy.NameSpans(name)
-	for _, addr := range addrs {
-		key := Key{name, addr}
-		if t.grants[key].until < until {
-			if err := t.put(key, until+slack, spans); err != nil {
-				return err
-			}
+	for _, addr := range slices.Backward(addrs) { // so that the first is the newest
+		g, err := t.grants[Key{name, addr}], error(nil)
+		if g == nil {
+			g, err = t.create(loader.Grant{Name: name, Addr: addr, Until: until + slack, ID: loader.NewGrantID()})
+		} else if g.Until < until || g.at.shared.Until < until {
+			err = t.extend(g, until+slack)
 		}
-		t.addresses[addr].latest = name
+		if err != nil {
+			return err
+		}
+		t.noteLookup(g)
 	}
 	return nil
 }
 
-// Rewrite makes every grant say what p says of its name.
-func (t *Table) Rewrite(p *policy.Policy) error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.policy = p
-	for key, g := range t.grants {
-		spans := p.NameSpans(key.Name)
-		if !slices.Equal(spans, t.addresses[key.Addr].uses[g.set].spans) {
-			if err := t.put(key, g.until, spans); err != nil {
-				return err
-			}
+func (t *Table) create(fresh loader.Grant) (_ *grant, err error) {
+	if fresh.Sets, err = t.holdInViews(fresh.Sets, func(v *view, _ int) (loader.Set, error) { return v.holdName(fresh.Name) }); err != nil {
+		return nil, err
+	}
+	if err := t.put(fresh); err != nil {
+		t.releaseInViews(fresh.Sets)
+		return nil, err
+	}
+	g := t.insert(fresh)
+	changed := t.count(g, 1)
+	if changed || g.at.shared.Until < g.Until {
+		if err := t.share(g.at, g.Until+slack); err != nil {
+			return nil, errors.Join(err, t.remove(g))
 		}
 	}
-	return nil
+	if v := t.views[t.live]; changed && v != nil && v.inspects(g.Sets[t.live]) {
+		return g, t.kernel.JudgeAgain() // a socket may already lead straight to the address
+	}
+	return g, nil
 }
 
-func (t *Table) put(key Key, until time.Duration, spans policy.Spans) error {
-	changed, err := t.putNamed(key, until, spans)
-	if at := t.addresses[key.Addr]; err == nil && (changed || until > at.shared.until) {
-		return t.share(key.Addr, at, until+slack)
-	}
-	return err
-}
-
-// putNamed leaves the address's shared grant alone, and reports whether its ports have to change.
-func (t *Table) putNamed(key Key, until time.Duration, spans policy.Spans) (changed bool, err error) {
-	set, err := t.kernel.Acquire(spans)
-	if err != nil {
-		return false, err
-	}
-	if err := t.kernel.PutGrant(loader.Grant{Name: key.Name, Addr: key.Addr, Set: set, Until: until}); err != nil {
-		t.kernel.Release(set)
-		return false, fmt.Errorf("write a grant: %w", err)
-	}
-	at := t.addresses[key.Addr]
-	if at == nil {
-		at = &address{uses: map[loader.Set]*use{}, latest: key.Name}
-		t.addresses[key.Addr] = at
-	}
-	changed = at.uses[set] == nil
-	if changed {
-		at.uses[set] = &use{spans: spans}
-	}
-	at.uses[set].names++
-	if old, found := t.grants[key]; found {
-		changed = t.leave(at, old.set) || changed
-	}
-	t.grants[key] = grant{set, until}
-	return changed, nil
-}
-
-// leave takes one name's set from an address, and reports whether it was the last with that set.
-func (t *Table) leave(at *address, set loader.Set) bool {
-	t.kernel.Release(set)
-	if at.uses[set].names--; at.uses[set].names > 0 {
-		return false
-	}
-	delete(at.uses, set)
-	return true
-}
-
-func (t *Table) share(addr netip.Addr, at *address, until time.Duration) error {
-	var all []policy.Spans
-	for _, u := range at.uses {
-		all = append(all, u.spans)
-	}
-	set, err := t.kernel.Acquire(policy.SharedSpans(all))
-	if err != nil {
+func (t *Table) extend(g *grant, until time.Duration) error {
+	next := g.Grant
+	next.Until = max(next.Until, until)
+	if err := t.put(next); err != nil {
 		return err
 	}
-	next := grant{set, max(until, at.shared.until)}
-	if err := t.kernel.PutGrant(loader.Grant{Addr: addr, Set: next.set, Until: next.until}); err != nil {
-		t.kernel.Release(set)
-		return fmt.Errorf("write a grant: %w", err)
-	}
-	t.kernel.Release(at.shared.set)
-	at.shared = next
-	return nil
-}
-
-func (t *Table) remove(key Key) error {
-	if err := t.kernel.DeleteGrant(key.Name, key.Addr); err != nil {
-		return fmt.Errorf("remove a grant: %w", err)
-	}
-	at := t.addresses[key.Addr]
-	changed := t.leave(at, t.grants[key].set)
-	delete(t.grants, key)
-	switch {
-	case len(at.uses) == 0:
-		delete(t.addresses, key.Addr)
-		t.kernel.Release(at.shared.set)
-		return t.kernel.DeleteGrant("", key.Addr)
-	case changed:
-		return t.share(key.Addr, at, 0)
+	if g.Grant = next; g.at.shared.Until < until {
+		return t.share(g.at, until+slack)
 	}
 	return nil
 }
 
-// Has reports whether there is a grant for name at addr.
-func (t *Table) Has(name string, addr netip.Addr) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	_, found := t.grants[Key{name, addr}]
-	return found
+func (t *Table) put(g loader.Grant) error {
+	return t.kernel.PutGrants(func(yield func(loader.Grant) bool) { yield(g) })
 }
 
-// Name returns the name that gave addr last, or "".
-func (t *Table) Name(addr netip.Addr) string {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if at := t.addresses[addr]; at != nil {
-		return at.latest
-	}
-	return ""
-}
-
-// Opens reports whether some name opens a TCP port at its address.
-func (t *Table) Opens(to netip.AddrPort) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if at := t.addresses[to.Addr()]; at != nil {
-		for _, u := range at.uses {
-			if access := u.spans.At(policy.TCP, to.Port()); !access.Deny && access != (policy.Access{}) {
-				return true
+// holdInViews returns sets, with the half of each view replaced by what hold gives for it.
+func (t *Table) holdInViews(sets [2]loader.Set, hold func(v *view, half int) (loader.Set, error)) (_ [2]loader.Set, err error) {
+	for half, v := range t.views {
+		if v == nil {
+			continue
+		}
+		if sets[half], err = hold(v, half); err != nil {
+			if half > 0 && t.views[0] != nil {
+				t.views[0].release(sets[0])
 			}
+			break
 		}
 	}
-	return false
+	return sets, err
 }
 
-// Len is the number of grants.
-func (t *Table) Len() int {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return len(t.grants)
+func (t *Table) releaseInViews(sets [2]loader.Set) {
+	for half, v := range t.views {
+		if v != nil {
+			v.release(sets[half])
+		}
+	}
+}
+
+// count adds a grant to its address's tallies or takes it out, and reports whether that changes
+// what the address opens.
+func (t *Table) count(g *grant, change int) (changed bool) {
+	for half, v := range t.views {
+		changed = v != nil && g.at.names[half].count(g.Sets[half], change) || changed
+	}
+	return changed
+}
+
+// share writes an address's shared grant.
+func (t *Table) share(at *address, until time.Duration) (err error) {
+	next := at.shared
+	next.Until = max(next.Until, until)
+	if next.Sets, err = t.holdInViews(next.Sets, func(v *view, half int) (loader.Set, error) { return v.holdShared(at.names[half]) }); err != nil {
+		return err
+	}
+	if err := t.put(next); err != nil {
+		t.releaseInViews(next.Sets)
+		return err
+	}
+	t.releaseShared(at)
+	at.shared, at.holds = next, true
+	return nil
+}
+
+func (t *Table) releaseShared(at *address) {
+	if at.holds {
+		t.releaseInViews(at.shared.Sets)
+	}
+}
+
+func (t *Table) remove(g *grant) error {
+	if err := t.kernel.DeleteGrant(g.Name, g.Addr); err != nil {
+		return fmt.Errorf("remove a grant: %w", err)
+	}
+	delete(t.grants, Key{g.Name, g.Addr})
+	t.recent[g.Name] = slices.DeleteFunc(t.recent[g.Name], func(addr netip.Addr) bool { return addr == g.Addr })
+	if len(t.recent[g.Name]) == 0 {
+		delete(t.recent, g.Name)
+	}
+	changed := t.count(g, -1)
+	t.releaseInViews(g.Sets)
+	if g.at.grants--; g.at.grants == 0 {
+		delete(t.addresses, g.Addr)
+		t.releaseShared(g.at)
+		return t.kernel.DeleteGrant("", g.Addr)
+	}
+	if changed {
+		return t.share(g.at, 0)
+	}
+	return nil
 }
