@@ -72,7 +72,7 @@ func (c *checkFlags) run(cmd *cobra.Command, paths []string) error {
 			tell(cmd.ErrOrStderr(), "%s: %s", printable.String(f.Path), f.NoList())
 		}
 	}
-	if errorCount := summariseCheck(cmd.ErrOrStderr(), len(files), findings); errorCount > 0 || c.strict && len(findings) > 0 {
+	if counts := summariseCheck(cmd.ErrOrStderr(), len(files), findings); counts[foreign.Error] > 0 || c.strict && counts[foreign.Warning] > 0 {
 		return exitStatus(1)
 	}
 	return nil
@@ -135,18 +135,17 @@ func (c *checkFlags) print(w io.Writer, findings []foreign.Remark) error {
 }
 
 // summariseCheck says what was read, so that finding nothing cannot pass for a clean result.
-func summariseCheck(w io.Writer, files int, findings []foreign.Remark) (errorCount int) {
+func summariseCheck(w io.Writer, files int, findings []foreign.Remark) map[foreign.Level]int {
+	counts := map[foreign.Level]int{}
 	for _, f := range findings {
-		if f.Level == foreign.Error {
-			errorCount++
-		}
+		counts[f.Level]++
 	}
 	if files == 0 {
 		tell(w, "found no policy and no agent's settings, so nothing was checked; name a file to check it")
 	} else {
-		tell(w, "checked %s: %s, %s", counted(files, "file"), counted(errorCount, "error"), counted(len(findings)-errorCount, "warning"))
+		tell(w, "checked %s: %s, %s", counted(files, "file"), counted(counts[foreign.Error], "error"), counted(counts[foreign.Warning], "warning"))
 	}
-	return errorCount
+	return counts
 }
 
 func counted(n int, noun string) string {

@@ -21,7 +21,8 @@ func newInitCommand() *cobra.Command {
 		Use:   "init",
 		Short: "Print a first policy for this machine",
 		Long: `Print a first policy: presets for the agents that are installed, and the hosts
-that npm, yarn, pnpm, Go, pip, cargo, conda and apt are set to use.
+that npm, yarn, pnpm, Go, pip, cargo, conda and apt are set to use. It turns
+inspection on, and lets the agent write to this checkout's remote on GitHub.
 
 The tools run as you, or as the user behind sudo, and never as root. Credentials
 in their URLs are dropped. Read the result before you use it: an agent that has

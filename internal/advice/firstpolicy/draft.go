@@ -24,6 +24,8 @@ type draft struct {
 	config.Document
 	warnings []string
 	position map[string]int // of each rule, in its list
+	// registries holds the narrow rules for each npm registry, by the rule for its whole host.
+	registries map[string][]string
 }
 
 func (d *draft) warn(text string) {
@@ -33,10 +35,6 @@ func (d *draft) warn(text string) {
 }
 
 func (d *draft) addPreset(name, why string) {
-	preset, _ := policy.FindPreset(name) // the names are this package's constants
-	if slices.ContainsFunc(preset.Hosts, func(host policy.PresetHost) bool { return host.Uploads }) {
-		why += "; some of its hosts take uploads"
-	}
 	d.Presets = append(d.Presets, config.Entry[string]{Value: name, Comment: why})
 }
 
@@ -59,10 +57,54 @@ func (d *draft) addSource(s source) {
 		d.position[rule.String()] = i
 		d.Add(list, rule, "")
 	}
+	if list == policy.AllowList && s.uploads == registryUploads && d.addRegistry(rule, scheme+"://"+authority, s.url) {
+		s.uploads = "downloads only"
+	}
 	comment := &d.Rules[list][i].Comment
 	for _, remark := range []string{s.origin, s.uploads} {
 		if !strings.Contains(*comment, remark) {
 			*comment = strings.TrimPrefix(*comment+"; "+remark, "; ")
+		}
+	}
+}
+
+// addRegistry notes the rules that let npm install but not publish, and reports whether the host can have such rules.
+func (d *draft) addRegistry(whole policy.Rule, originText, url string) bool {
+	origin, err := policy.ParseRule(originText)
+	if err != nil {
+		return false
+	}
+	// The path may hold a token, so only its depth is kept.
+	_, rest, _ := strings.Cut(url, "://")
+	texts := policy.RegistryRules(origin, strings.Repeat("/*", strings.Count(strings.TrimRight(rest, "/"), "/")), true)
+	for _, text := range texts {
+		if _, err := policy.ParseRule(text); err != nil {
+			return false
+		}
+	}
+	if d.registries == nil {
+		d.registries = map[string][]string{}
+	}
+	d.registries[whole.String()] = append(d.registries[whole.String()], texts...)
+	return true
+}
+
+// narrowRegistries comes last, since other tools may name a registry's host too.
+func (d *draft) narrowRegistries() {
+	entries := d.Rules[policy.AllowList]
+	d.Rules[policy.AllowList] = nil
+	for _, entry := range entries {
+		texts := d.registries[entry.Value.String()]
+		if texts == nil {
+			d.Add(policy.AllowList, entry.Value, entry.Comment)
+		}
+		for _, text := range texts {
+			rule, _ := policy.ParseRule(text) // addRegistry has read it
+			if rule.Methods == "GET" {
+				d.Add(policy.AllowList, rule, entry.Comment)
+			} else {
+				d.Add(policy.AllowList, rule, "the audit that an install sends")
+			}
 		}
 	}
 }

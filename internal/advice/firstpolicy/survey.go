@@ -29,20 +29,25 @@ func Draft(ctx context.Context, user User) (doc config.Document, warnings []stri
 	for i, t := range tools {
 		asking.Go(func() { answers[i] = t.ask(ctx, user) })
 	}
+	remotes := askRemotes(ctx, user)
 	asking.Wait()
 
-	d := draft{Document: config.Document{Mode: new(policy.ModeLock), Header: []string{
+	d := draft{Document: config.Document{Mode: new(policy.ModeLock), Inspect: new(true), Header: []string{
 		"A first policy, from the settings of the user " + user.Name + ". Read it before you use it:",
-		"a host that takes uploads can be sent anything.",
+		`"inspect" holds the presets to your own account and to downloads, but any other host`,
+		"that takes uploads can be sent anything.",
 	}}}
 	d.addAgents(user)
 	for _, a := range answers {
 		d.addAnswer(a)
 	}
 	d.addProxy(user)
-	d.Footer = append(slices.Clone(d.warnings),
-		`For git over HTTPS and ssh to GitHub, add the preset "github". A mirror at a private`,
-		`address belongs in "exempt". To learn the rest: egressd audit, then egressd suggest.`)
+	d.addRemotes(remotes)
+	d.narrowRegistries()
+	d.Footer = slices.Concat(d.warnings, d.Footer, []string{
+		`A mirror at a private address belongs in "exempt", and a host whose client pins its`,
+		`certificate in "opaque". To learn the rest: egressd audit, then egressd suggest.`,
+	})
 	return d.Document, d.warnings
 }
 

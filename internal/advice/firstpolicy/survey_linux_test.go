@@ -83,29 +83,34 @@ func TestEveryTool(t *testing.T) {
 		"mirrors":            "# http://no.example\nhttps://mirror.example/d\tpriority:1\n",
 	}, "https_proxy=http://me:s3cret@proxy.example:3128/"))
 	want := `# A first policy, from the settings of the user ada. Read it before you use it:
-# a host that takes uploads can be sent anything.
+# "inspect" holds the presets to your own account and to downloads, but any other host
+# that takes uploads can be sent anything.
 # The proxy is the one in https_proxy.
 
 mode = "lock"
+inspect = true
 proxy = "proxy.example:3128"
 
 presets = [
-  "claude", # claude is installed; some of its hosts take uploads
-  "codex",  # found ~/.codex; some of its hosts take uploads
+  "claude", # claude is installed
+  "codex",  # found ~/.codex
 ]
 
 allow = [
-  "npm.example",       # npm config get registry; takes uploads; yarn config get npmRegistryServer
-  "corp.example:8443", # npm's scoped registries; takes uploads
-  "go.example",        # go env GOPROXY; takes uploads, as any module path is passed on
-  "go2.example",       # go env GOPROXY; takes uploads, as any module path is passed on
-  "sum.example",       # go env GOSUMDB
-  "pip.example",       # pip3 config list
-  "a.example",         # pip3 config list
-  "crates.example",    # cargo's settings
-  "conda.example",     # micromamba info --json
-  "apt.example",       # apt-get indextargets
-  "mirror.example",    # apt-get indextargets
+  "GET https://npm.example/",       # npm config get registry; downloads only; yarn config get npmRegistryServer
+  "POST https://npm.example/*/-/npm/v1/security", # the audit that an install sends
+  "POST https://npm.example/-/npm/v1/security", # the audit that an install sends
+  "GET https://corp.example:8443/", # npm's scoped registries; downloads only
+  "POST https://corp.example:8443/-/npm/v1/security", # the audit that an install sends
+  "go.example",                     # go env GOPROXY; takes uploads, as any module path is passed on
+  "go2.example",                    # go env GOPROXY; takes uploads, as any module path is passed on
+  "sum.example",                    # go env GOSUMDB
+  "pip.example",                    # pip3 config list
+  "a.example",                      # pip3 config list
+  "crates.example",                 # cargo's settings
+  "conda.example",                  # micromamba info --json
+  "apt.example",                    # apt-get indextargets
+  "mirror.example",                 # apt-get indextargets
 ]
 
 exempt = [
@@ -119,12 +124,33 @@ exempt = [
 	}
 }
 
+func TestReposComeFromTheCheckoutsRemote(t *testing.T) {
+	git, err := exec.LookPath("git")
+	must(t, err)
+	user := userWith(t, map[string]string{"bin/git": `exec ` + git + ` "$@"`, "app/src/main.go": ""})
+	t.Chdir(user.inHome("app/src"))
+	if got, _ := drafted(t.Context(), t, user); strings.Contains(got, "\nrepos") || strings.Contains(got, `  "github",`) {
+		t.Errorf("outside a checkout:\n%s", got)
+	}
+	for _, command := range []string{
+		"init --quiet ..", "remote add origin https://me:s3cret@github.com/Ada/App.git", "remote add upstream git@github.com:acme/app.git",
+		"remote add all https://github.com/acme/*", "remote add lab git@gitlab.example:acme/lab.git", "remote add near acme/near",
+	} {
+		must(t, exec.Command(git, strings.Fields(command)...).Run())
+	}
+	got, _ := drafted(t.Context(), t, user)
+	expectAll(t, got, "repos = [\n  \"ada/app\", # this checkout's remote origin\n]", `  "github",`, `the remote upstream, add "acme/app"`)
+	if strings.Count(got, "acme/") != 1 {
+		t.Errorf("another remote was taken:\n%s", got)
+	}
+}
+
 func TestRegistryThatNpmProtects(t *testing.T) {
 	got, warnings := drafted(t.Context(), t, userWith(t, map[string]string{
 		"bin/claude": "",
 		"bin/npm":    `[ $2 = list ] && echo 'registry = "https://s3cret:***@npm.example/"'`,
 	}))
-	if expectAll(t, got, `"npm.example", # npm config list; takes uploads`); len(warnings) > 0 {
+	if expectAll(t, got, `"GET https://npm.example/",`, "# npm config list; downloads only"); len(warnings) > 0 {
 		t.Error(warnings)
 	}
 }

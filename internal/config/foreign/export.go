@@ -32,7 +32,7 @@ func Export(p *policy.Policy, format string) (text string, said *List, err error
 	allowed := allowedBy(p, said)
 	deny, unwritten := x.denials(p.Rules[policy.DenyList], allowed, said)
 	var allow []string
-	conflicts := conflictsOf(allowed, unwritten)
+	conflicts := conflictsOf(allowed, append(unwritten, narrowedByPresets(p)...))
 	for i := range allowed {
 		rule := &allowed[i]
 		if denial := conflicts[rule]; denial != nil {
@@ -50,24 +50,62 @@ func Export(p *policy.Policy, format string) (text string, said *List, err error
 	if p.Mode.Value != policy.ModeLock || !p.Strict.Value || p.Proxy != nil || len(p.Listen) > 0 {
 		said.advise("only the lists are exported, not mode, strict, proxy or listen")
 	}
+	if len(p.Secrets) > 0 {
+		said.advise("secrets are not exported, so the result lets their hosts take anyone's credential")
+	}
 	return x.write(distinct(allow), distinct(deny)), said, said.Err()
 }
 
 // allowedBy returns the rules that open something, each of which opens no more as an allow rule.
 func allowedBy(p *policy.Policy, said *List) []policy.Rule {
-	allowed := slices.Clone(p.Rules[policy.AllowList])
+	var allowed, indirect, requests []policy.Rule
+	for _, rule := range p.Rules[policy.AllowList] {
+		if rule.IsRequest() {
+			requests = append(requests, rule)
+		}
+		allowed = append(allowed, rule)
+	}
 	for _, name := range p.Presets {
 		preset, _ := policy.FindPreset(name.Value) // policy.New has checked the names
-		allowed = append(allowed, preset.Rules()...)
+		rules := slices.DeleteFunc(preset.Rules(), func(rule policy.Rule) bool { return isNarrowed(p, rule) })
+		if allowed = append(allowed, rules...); len(rules) < len(preset.Hosts) {
+			said.remark(name.Source, Note, LeftOut,
+				"the preset %s: no list can hold its narrow form; to export its hosts whole, pass --inspect=false", preset.Name)
+		}
 	}
 	for _, rule := range p.Rules[policy.ExemptList] {
 		if rule.Kind == policy.NameRule || policy.IsPrivate(rule.Prefix) {
-			allowed = append(allowed, rule)
+			indirect = append(indirect, rule)
 		} else {
 			said.remark(rule.Source, Note, LeftOut, "%q: no allow list can hold this exemption", rule)
 		}
+		if rule.IsRequest() {
+			requests = append(requests, rule)
+		}
+	}
+	// An exemption does not go round a request rule for its host, but as an allow rule it would.
+	conflicts := conflictsOf(indirect, requests)
+	for i, rule := range indirect {
+		if by := conflicts[&indirect[i]]; by != nil && !rule.IsRequest() {
+			said.remark(rule.Source, Note, LeftOut, "%q: as an allow rule it would go round %q", rule, by)
+		} else {
+			allowed = append(allowed, rule)
+		}
 	}
 	return allowed
+}
+
+func isNarrowed(p *policy.Policy, presetRule policy.Rule) bool {
+	return p.Inspect.Value && !p.IsOpaque(presetRule.Pattern.Base, policy.HTTPSPort)
+}
+
+// narrowedByPresets returns the hosts that no rule for the whole host opens any further.
+func narrowedByPresets(p *policy.Policy) (rules []policy.Rule) {
+	for _, name := range p.Presets {
+		preset, _ := policy.FindPreset(name.Value)
+		rules = append(rules, slices.DeleteFunc(preset.NarrowRules(nil), func(rule policy.Rule) bool { return !isNarrowed(p, rule) })...)
+	}
+	return rules
 }
 
 // denials spells the deny list, and returns the rules that the format cannot hold.
@@ -99,7 +137,7 @@ func (x exporter) spell(rule policy.Listed) []string {
 	switch {
 	case x.dialect.ours && rule.List == policy.AllowList:
 		return []string{rule.String()}
-	case x.dialect.ours || !canSayPort || rule.Kind == policy.SocketRule || rule.Kind == policy.AddressRule && !rule.Prefix.IsSingleIP():
+	case x.dialect.ours || rule.IsRequest() || !canSayPort || rule.Kind == policy.SocketRule || rule.Kind == policy.AddressRule && !rule.Prefix.IsSingleIP():
 		return nil
 	}
 	entries := x.dialect.spellHost(*rule.Rule)

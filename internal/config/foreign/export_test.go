@@ -21,6 +21,9 @@ func randomPolicy(t *testing.T, random *rand.Rand) *policy.Policy {
 			host = pick(random, "*", "localhost", "192.0.2.1", "192.0.2.0/24", "10.0.0.1", "10.0.0.0/8", "0.0.0.0/0", "[2001:db8::1]", "[64:ff9b::c000:201]")
 		}
 		text := pick(random, "", "", "", "https://", "http://", "tcp://", "udp://") + host + pick(random, "", "", "", ":22", ":80", ":443", ":20-500", ":*")
+		if random.IntN(3) == 0 {
+			text = pick(random, "", "GET ", "POST ") + pick(random, "https://", "http://") + host + pick(random, "", "", ":8443") + pick(random, "/", "/a")
+		}
 		_ = layer.Add(pick(random, policy.AllowList, policy.AllowList, policy.DenyList, policy.ExemptList), text, policy.Source{File: "p"})
 	}
 	p, err := policy.New(layer)
@@ -37,6 +40,11 @@ func everyTarget() (targets []policy.Target) {
 			for _, proto := range []policy.Proto{policy.TCP, policy.TLS, policy.HTTP, policy.UDP, policy.ICMP} {
 				for _, port := range []uint16{22, 80, 443, 8443} {
 					targets = append(targets, policy.Target{Proto: proto, Host: host, Addr: addr, Port: port})
+					if proto == policy.TLS || proto == policy.HTTP {
+						targets = append(targets,
+							policy.Target{Proto: proto, Host: host, Addr: addr, Port: port, Method: "GET", Path: "/b"},
+							policy.Target{Proto: proto, Host: host, Addr: addr, Port: port, Method: "POST", Path: "/a"})
+					}
 				}
 			}
 		}
@@ -46,7 +54,7 @@ func everyTarget() (targets []policy.Target) {
 
 func TestARoundTripNeverAllowsMore(t *testing.T) {
 	random, targets, kept := rand.New(rand.NewPCG(1, 2)), everyTarget(), 0
-	for range 150 {
+	for range 300 {
 		before := randomPolicy(t, random)
 		for format := range exporters {
 			text, _, err := Export(before, format)

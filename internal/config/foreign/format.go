@@ -28,6 +28,9 @@ var (
 	textFormats  = []Format{plain, squid, copilot}
 )
 
+// HasOurRules reports whether a format's entries are egressd's own rules.
+func HasOurRules(format Format) bool { return format == Native || format == plain }
+
 // Names returns the words that --format takes.
 func Names() []string {
 	var names []string

@@ -13,6 +13,9 @@ type holes []policy.Rule
 func newHoles(rules []policy.Rule) holes {
 	var h holes
 	for _, rule := range rules {
+		if !rule.HasPorts() {
+			rule.Ports = schemePorts[rule.Scheme]
+		}
 		if rule.Kind == policy.AddressRule {
 			h = append(h, rule)
 		} else if rule.Pattern == (policy.Pattern{Base: "localhost"}) {

@@ -11,14 +11,15 @@ import (
 // Level is how much a Remark weighs in a check.
 type Level uint8
 
-// The levels. A check does not show a Note.
+// The levels. A check does not show a Note, and shows a Notice but never fails on one.
 const (
 	Note Level = iota
+	Notice
 	Warning
 	Error
 )
 
-func (l Level) String() string { return [...]string{"note", "warning", "error"}[l] }
+func (l Level) String() string { return [...]string{"note", "note", "warning", "error"}[l] }
 
 // Effect is what a Remark means for the policy that is made from a file.
 type Effect uint8

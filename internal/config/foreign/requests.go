@@ -79,9 +79,6 @@ func trimGlob(path string) string { return strings.TrimSuffix(strings.TrimSuffix
 
 // requestsTo returns the allow rules for some of a host's requests, over HTTPS and plain HTTP.
 func requestsTo(host policy.Rule, methods policy.Methods, path string) (rules []policy.Rule, err error) {
-	if methods == "" && path == "" {
-		return []policy.Rule{host}, nil
-	}
 	for _, scheme := range []policy.Proto{policy.TLS, policy.HTTP} {
 		origin := host
 		if host.Ports == schemePorts[scheme] {
@@ -106,7 +103,7 @@ func requestRule(host policy.Rule, scheme policy.Proto, methods policy.Methods, 
 	}
 	host.Scheme = scheme
 	rule, err := policy.ParseRule(string(methods) + " " + host.String() + path)
-	if rule.Source = host.Source; errors.Is(err, policy.ErrPath) || err == nil && !rule.IsRequest() {
+	if rule.Source = host.Source; errors.Is(err, policy.ErrPath) || err == nil && !rule.IsRequest() && (methods != "" || path != "") {
 		return rule, errNoName
 	}
 	return rule, errors.Unwrap(err)

@@ -42,7 +42,7 @@ func (s srt) read(files []*File, l *List) {
 		// The ranges bind only what a name resolves to, so an address that is itself allowed stays open.
 		ranges := l.hosts(f, network.Get("deniedResolvedAddresses"), srtDialect, policy.DenyList).Rules
 		allowed := s.readRequests(f, network, listed, l)
-		l.keep(Section{policy.DenyList, l.cutRanges(f, ranges, newHoles(listed))})
+		l.keep(Section{policy.DenyList, l.cutRanges(f, ranges, newHoles(allowed))})
 		l.keep(Section{policy.AllowList, allowed})
 		l.reviewRuntime(f, network)
 	}

@@ -17,7 +17,11 @@ func Check(files []*foreign.File, owned []string) []foreign.Remark {
 	seen := map[foreign.Remark]bool{}
 	for _, group := range groups(files) {
 		list := foreign.Read(group...)
-		for _, remark := range slices.Concat(list.Remarks, Hosts(list, owned), redundancies(list, owned), modes(list.Layer, group[0].Format)) {
+		remarks := slices.Concat(list.Remarks, Hosts(list, owned), redundancies(list, owned), modes(list.Layer, group[0].Format))
+		if foreign.HasOurRules(group[0].Format) {
+			remarks = withRequests(remarks, list, group[0].Path)
+		}
+		for _, remark := range remarks {
 			if remark.Level != foreign.Note && !seen[remark] {
 				seen[remark], findings = true, append(findings, remark)
 			}

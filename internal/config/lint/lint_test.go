@@ -29,6 +29,7 @@ func TestFindings(t *testing.T) {
 	}{
 		{[]string{"p.toml", `allow = ["pypi.org", "*.mine.com", "*.eu.other.com", "build*.other.com", "192.0.2.0/24"]
 			presets = ["claude"]
+			inspect = true
 			deny = ["*.com:22", "169.254.169.254", "pastebin.com", "localhost", "::1"]`}, nil},
 		{[]string{"l.txt", "*\n*.com\n+.github.com\n*.githubusercontent.com\n*.googleapis.com\n*.eu-west-1.amazonaws.com\n0xa9fea9fe\nmy*.sentry.io"}, []string{
 			"l.txt:1: error", "l.txt:2: error...public suffix", "l.txt:3: error...anyone can have an account", "l.txt:4: error", "l.txt:5: error",
@@ -46,7 +47,8 @@ func TestFindings(t *testing.T) {
 		{[]string{"l.txt", "*.other.com\na.other.com\n*.other.com\n0.0.0.0/0\n192.0.2.1"}, []string{
 			"l.txt:1: warning...whole domain", "l.txt:3: warning...whole domain", "l.txt:3: warning...l.txt:1 covers it; remove this one", "l.txt:4: warning",
 		}},
-		{[]string{"p.toml", "presets = ['github']\nallow = ['github.com']"}, []string{"p.toml:2: warning...uploads", "p.toml:2: warning...preset github"}},
+		{[]string{"p.toml", "presets = ['github']\nallow = ['github.com']"}, []string{"p.toml:1: note: github.com...anyone's account", "p.toml:1: note: api.github.com",
+			"p.toml:2: warning...uploads", "p.toml:2: warning...preset github"}},
 		{[]string{"blocked-domains.txt", "a.test", "unblocked.txt", "a.test"}, []string{"blocked-domains.txt:1: warning...named like a block list"}},
 		{[]string{"srt.json", `{"network": {"allowAllUnixSockets": true, "allowUnixSockets": ["/tmp/app.sock",
 			"/var/run/docker.sock",
@@ -71,6 +73,9 @@ func TestFindings(t *testing.T) {
 			"POST https://paste.rs/"]`}, []string{"p.toml:2: warning...uploads"}},
 		{[]string{"w.yml", "steps:\n- uses: bullfrogsec/bullfrog@v0\n  with: {allowed-domains: '*.com',\n   dns-policy: any}"},
 			[]string{"w.yml:2: warning...audit", "w.yml:3: error", "w.yml:4: warning...DNS"}},
+		{[]string{"p.toml", "allow = ['GET https://a.test/',\n'tcp://a.test:443',\n'a.test:22', 'https://a.test/b', 'b.test:22']"},
+			[]string{"p.toml:2: warning...go round", "p.toml:3: warning...go round"}},
+		{[]string{"p.toml", "allow = ['gitlab.com']\nsecrets.T.hosts = ['gitlab.com']"}, nil},
 		{[]string{"w.yml", aliased(500, 500)}, []string{"w.yml:504: error...public suffix"}},
 		{[]string{"w.yml", aliased(2000, 2000)}, []string{"w.yml:...aliases written out"}},
 		{[]string{"s.json", "{\n\"sandbox\": }"}, []string{"s.json:2: error: not valid JSON"}},
