@@ -210,6 +210,18 @@ func FuzzEdit(f *testing.F) {
 	})
 }
 
+func BenchmarkRevise10000Changes(b *testing.B) {
+	text := []byte(manyRules(100_000))
+	var changes []Change
+	for i := range 5000 {
+		changes = append(changes, Change{Add: rule(b, fmt.Sprintf("n%d.test", i))}, Change{Forget: rule(b, fmt.Sprintf("host%d.example.com", i))})
+	}
+	for b.Loop() {
+		_, _, err := Revise("p.toml", text, changes...)
+		must(b, err)
+	}
+}
+
 func spellings(rules []policy.Rule) (texts []string) {
 	for _, r := range rules {
 		texts = append(texts, r.String())
@@ -217,8 +229,8 @@ func spellings(rules []policy.Rule) (texts []string) {
 	return texts
 }
 
-func BenchmarkEdit1000(b *testing.B) {
-	path := write(b, filepath.Join(b.TempDir(), "p.toml"), manyRules(1000))
+func BenchmarkEdit100000(b *testing.B) {
+	path := write(b, filepath.Join(b.TempDir(), "p.toml"), manyRules(100_000))
 	changes := []Change{{Add: rule(b, "n.test")}, {Forget: rule(b, "n.test")}}
 	for i := 0; b.Loop(); i++ {
 		if changed, err := Edit(path, changes[i%2]); err != nil || !changed[0] {

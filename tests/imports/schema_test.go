@@ -51,8 +51,7 @@ func members(declarations, name string) (body string, names []string) {
 func TestClaudeCodesNetworkKeysAreKnown(t *testing.T) {
 	declarations, err := os.ReadFile(inPackages("@anthropic-ai/claude-agent-sdk/sdk.d.ts"))
 	must(t, err)
-	_, settings, _ := strings.Cut(string(declarations), "interface Settings {")
-	sandbox, _ := members(settings[strings.Index(settings, "\n    sandbox?: {")+1:], "sandbox")
+	sandbox, _ := members(strings.ReplaceAll(string(declarations), "\r", ""), "sandbox")
 	network, keys := members(sandbox, "network")
 	expectKnown(t, "claude", `{"sandbox": {"network": {%q: []}}}`, keys)
 	for _, list := range []string{"allow", "ask", "deny"} {

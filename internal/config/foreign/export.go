@@ -63,11 +63,15 @@ func allowedBy(p *policy.Policy, said *List) []policy.Rule {
 		if rule.IsRequest() {
 			requests = append(requests, rule)
 		}
-		allowed = append(allowed, rule)
+		if rule.Scheme == policy.TCP {
+			indirect = append(indirect, rule)
+		} else {
+			allowed = append(allowed, rule)
+		}
 	}
 	for _, name := range p.Presets {
 		preset, _ := policy.FindPreset(name.Value) // policy.New has checked the names
-		rules := slices.DeleteFunc(preset.Rules(), func(rule policy.Rule) bool { return isNarrowed(p, rule) })
+		rules := slices.DeleteFunc(preset.Rules(), func(rule policy.Rule) bool { return p.Narrows(rule.Pattern.Base) })
 		if allowed = append(allowed, rules...); len(rules) < len(preset.Hosts) {
 			said.remark(name.Source, Note, LeftOut,
 				"the preset %s: no list can hold its narrow form; to export its hosts whole, pass --inspect=false", preset.Name)
@@ -83,11 +87,11 @@ func allowedBy(p *policy.Policy, said *List) []policy.Rule {
 			requests = append(requests, rule)
 		}
 	}
-	// An exemption does not go round a request rule for its host, but as an allow rule it would.
+	// An exemption or a tcp:// rule does not go round a request rule for its host, but a bare name would.
 	conflicts := conflictsOf(indirect, requests)
 	for i, rule := range indirect {
 		if by := conflicts[&indirect[i]]; by != nil && !rule.IsRequest() {
-			said.remark(rule.Source, Note, LeftOut, "%q: as an allow rule it would go round %q", rule, by)
+			said.remark(rule.Source, Note, LeftOut, "%q: in a list of hosts it would go round %q", rule, by)
 		} else {
 			allowed = append(allowed, rule)
 		}
@@ -95,15 +99,11 @@ func allowedBy(p *policy.Policy, said *List) []policy.Rule {
 	return allowed
 }
 
-func isNarrowed(p *policy.Policy, presetRule policy.Rule) bool {
-	return p.Inspect.Value && !p.IsOpaque(presetRule.Pattern.Base, policy.HTTPSPort)
-}
-
 // narrowedByPresets returns the hosts that no rule for the whole host opens any further.
 func narrowedByPresets(p *policy.Policy) (rules []policy.Rule) {
 	for _, name := range p.Presets {
 		preset, _ := policy.FindPreset(name.Value)
-		rules = append(rules, slices.DeleteFunc(preset.NarrowRules(nil), func(rule policy.Rule) bool { return !isNarrowed(p, rule) })...)
+		rules = append(rules, slices.DeleteFunc(preset.NarrowRules(nil), func(rule policy.Rule) bool { return !p.Narrows(rule.Pattern.Base) })...)
 	}
 	return rules
 }

@@ -13,43 +13,38 @@ func conflictsOf(allowed, denied []policy.Rule) map[*policy.Rule]*policy.Rule {
 	return conflicts
 }
 
-// eachOverlap visits the pairs of rules that could name the same host and port. Of denials that
-// name the same hosts and ports, it visits the first.
+// eachOverlap visits the pairs of rules that could name the same host and port. A denial of some
+// requests counts for its whole host, and of those for one host only the first is visited.
 func eachOverlap(allowed, denied []policy.Rule, visit func(allow, deny *policy.Rule)) {
-	if denied = distinctHosts(denied); len(denied) == 0 {
+	if len(denied) == 0 {
 		return
 	}
-	allows, denies := policy.NewRuleIndex(len(allowed)), policy.NewRuleIndex(len(denied))
+	var hosts []policy.Rule
+	first := map[policy.Rule]*policy.Rule{}
+	for i, rule := range denied {
+		if rule.IsRequest() {
+			rule = policy.Rule{Pattern: rule.Pattern, Ports: rule.Ports}
+		}
+		if rule.Source = (policy.Source{}); first[rule] == nil {
+			first[rule], hosts = &denied[i], append(hosts, rule)
+		}
+	}
+	allows, denies := policy.NewRuleIndex(len(allowed)), policy.NewRuleIndex(len(hosts))
 	allows.Add(policy.AllowList, allowed)
-	denies.Add(policy.DenyList, denied)
-	compare := func(allow, deny *policy.Rule) {
-		if (policy.Listed{Rule: allow}).Overlaps(policy.Listed{Rule: deny, List: policy.DenyList}) {
-			visit(allow, deny)
+	denies.Add(policy.DenyList, hosts)
+	compare := func(allow, host *policy.Rule) {
+		if (policy.Listed{Rule: allow}).Overlaps(policy.Listed{Rule: host, List: policy.DenyList}) {
+			visit(allow, first[*host])
 		}
 	}
 	for i := range allowed {
-		for deny := range denies.Around(&allowed[i]) {
-			compare(&allowed[i], deny.Rule)
+		for host := range denies.Around(&allowed[i]) {
+			compare(&allowed[i], host.Rule)
 		}
 	}
-	for i := range denied {
-		for allow := range allows.Around(&denied[i]) {
-			compare(allow.Rule, &denied[i])
+	for i := range hosts {
+		for allow := range allows.Around(&hosts[i]) {
+			compare(allow.Rule, &hosts[i])
 		}
 	}
-}
-
-// distinctHosts keeps thousands of paths on one host from each being compared with every rule.
-func distinctHosts(rules []policy.Rule) (kept []policy.Rule) {
-	seen := map[policy.Rule]bool{}
-	for _, rule := range rules {
-		key := rule
-		if key.Source = (policy.Source{}); rule.IsRequest() {
-			key.Methods, key.URLPath = "GET", ""
-		}
-		if !seen[key] {
-			seen[key], kept = true, append(kept, rule)
-		}
-	}
-	return kept
 }

@@ -52,7 +52,7 @@ func (e requestEntry) deniedRules(d dialect) (rules []policy.Rule, unkept []stri
 	}
 	var methods policy.Methods
 	if e.byMethod {
-		methods = writeMethods
+		methods = policy.WriteMethods
 	} else if paths[0] == "" {
 		return []policy.Rule{host}, unkept, nil
 	}
@@ -69,8 +69,6 @@ func (e requestEntry) deniedRules(d dialect) (rules []policy.Rule, unkept []stri
 	}
 	return rules, unkept, nil
 }
-
-const writeMethods = "POST|PUT|PATCH|DELETE|OPTIONS|TRACE|QUERY|PROPFIND|PROPPATCH|MKCOL|COPY|MOVE|LOCK|UNLOCK|REPORT|SEARCH|PURGE"
 
 // deniedPaths returns paths that cover all that a restriction's glob does. There "/a" covers
 // "/a.json" too, and a "*" crosses slashes.

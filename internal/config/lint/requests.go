@@ -17,7 +17,7 @@ func withRequests(remarks []foreign.Remark, list *foreign.List, path string) []f
 	answered := map[foreign.Remark]bool{}
 	for _, rule := range p.Rules[policy.AllowList] {
 		host := rule.Pattern.Base
-		if TakesUploads(host) && !rule.HasPorts() && rule.Scheme != policy.TCP && (p.HasSecret(host, policy.HTTPSPort) || p.ServiceAt(host) != "") {
+		if TakesUploads(host) && !rule.HasPorts() && rule.Scheme != policy.TCP && (p.HasSecret(host, policy.HTTPSPort) || p.Narrows(host)) {
 			answered[uploads(rule)] = true
 		}
 	}
