@@ -35,7 +35,7 @@ func Revise(path string, before []byte, changes ...Change) (after []byte, change
 		return nil, nil, err
 	}
 	mark := before[:len(before)-len(d.text)] // the byte order mark, if there is one
-	p := newPlan(d)
+	p := newPlan(d, changes)
 	for _, c := range changes {
 		if c.Add != nil {
 			if err := checkWritable(*c.Add, c.To); err != nil {

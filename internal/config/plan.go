@@ -15,6 +15,7 @@ type plan struct {
 	draft    *draft
 	arrays   []*plannedArray
 	settings []plannedSetting
+	wanted   map[string]bool // the folded spelling of each rule that a change names
 	removed  map[*document.Node]bool
 	comments []string
 	hasLine  map[string]bool // the file's comment lines, once a change has asked
@@ -30,14 +31,24 @@ type plannedArray struct {
 	addedAt map[string]int // index into added
 }
 
-func newPlan(d *draft) *plan { return &plan{draft: d, removed: map[*document.Node]bool{}} }
+func newPlan(d *draft, changes []Change) *plan {
+	p := &plan{draft: d, wanted: map[string]bool{}, removed: map[*document.Node]bool{}}
+	for _, c := range changes {
+		for _, rule := range []*policy.Rule{c.Add, c.Forget} {
+			if rule != nil {
+				p.wanted[rule.String()] = true
+			}
+		}
+	}
+	return p
+}
 
 // take adds a change to the plan, and reports whether it changes anything.
 func (p *plan) take(c Change) bool {
 	var did []bool
 	if c.Forget != nil {
 		for _, list := range policy.Lists {
-			did = append(did, p.forget(p.array(list.String(), fold), c.Forget.String()))
+			did = append(did, p.forget(p.array(list.String()), c.Forget.String()))
 		}
 	}
 	if c.Mode != nil {
@@ -50,16 +61,16 @@ func (p *plan) take(c Change) bool {
 		did = append(did, p.set("inspect", strconv.FormatBool(*c.Inspect)))
 	}
 	if c.Add != nil {
-		did = append(did, p.array(c.To.String(), fold).add(c.Add.String(), element{quoteRule(*c.Add), c.Comment}))
+		did = append(did, p.array(c.To.String()).add(c.Add.String(), element{quoteRule(*c.Add), c.Comment}))
 	}
 	if c.Preset != "" {
-		did = append(did, p.array("presets", foldWord).add(foldWord(c.Preset), element{Quote(c.Preset), c.Comment}))
+		did = append(did, p.array("presets").add(foldWord(c.Preset), element{Quote(c.Preset), c.Comment}))
 	}
 	if c.Listen != nil {
-		did = append(did, p.array("listen", foldWord).add(c.Listen.String(), element{quotePorts(*c.Listen), c.Comment}))
+		did = append(did, p.array("listen").add(c.Listen.String(), element{quotePorts(*c.Listen), c.Comment}))
 	}
 	if c.Repo != "" {
-		did = append(did, p.array("repos", foldWord).add(string(c.Repo), element{quoteRepo(c.Repo), c.Comment}))
+		did = append(did, p.array("repos").add(string(c.Repo), element{quoteRepo(c.Repo), c.Comment}))
 	}
 	if c.Comment != "" && did == nil {
 		did = append(did, p.comment(commentLine(c.Comment)))
@@ -78,12 +89,16 @@ func fold(text string) string {
 
 func foldWord(text string) string { return strings.ToLower(strings.TrimSpace(text)) }
 
-func (p *plan) array(key string, folded func(string) string) *plannedArray {
+func (p *plan) array(key string) *plannedArray {
 	if i := slices.IndexFunc(p.arrays, func(a *plannedArray) bool { return a.key == key }); i >= 0 {
 		return p.arrays[i]
 	}
+	folded, isRules := foldWord, slices.Contains(policy.ListWords, key)
+	if isRules {
+		folded = fold
+	}
 	node := p.draft.root().Get(key)
-	a := &plannedArray{key: key, present: make(map[string][]*document.Node, len(node.Items())), addedAt: map[string]int{}}
+	a := &plannedArray{key: key, present: map[string][]*document.Node{}, addedAt: map[string]int{}}
 	if node != nil && !node.Is(document.Array) {
 		p.draft.err = errMisshapen
 	}
@@ -91,8 +106,10 @@ func (p *plan) array(key string, folded func(string) string) *plannedArray {
 		if !item.Is(document.String) && !item.Is(document.Number) {
 			p.draft.err = errMisshapen
 		}
-		text := folded(item.Text)
-		a.present[text] = append(a.present[text], item)
+		// Only a list of rules can be long, and little of it is wanted.
+		if text := folded(item.Text); p.wanted[text] || !isRules {
+			a.present[text] = append(a.present[text], item)
+		}
 	}
 	p.arrays = append(p.arrays, a)
 	return a

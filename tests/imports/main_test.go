@@ -1,6 +1,5 @@
 //go:build imports
 
-// Package imports holds import and check to the agents' own packages. make test-imports installs them.
 package imports
 
 import (

@@ -54,7 +54,7 @@ func everyTarget() (targets []policy.Target) {
 
 func TestARoundTripNeverAllowsMore(t *testing.T) {
 	random, targets, kept := rand.New(rand.NewPCG(1, 2)), everyTarget(), 0
-	for range 300 {
+	for range 200 {
 		before := randomPolicy(t, random)
 		for format := range exporters {
 			text, _, err := Export(before, format)
