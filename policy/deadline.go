@@ -59,6 +59,14 @@ func (p *Policy) PauseUntil() time.Duration {
 	return p.deadlines.pause
 }
 
+// Current returns the rules of a list that have not lapsed.
+func (p *Policy) Current(list List) []Rule {
+	if p.deadlines.now == 0 {
+		return p.Rules[list]
+	}
+	return slices.DeleteFunc(slices.Clone(p.Rules[list]), func(r Rule) bool { return r.deadline() <= p.deadlines.now })
+}
+
 // current drops the entries whose rules have lapsed. It changes the slice that it is given.
 func (p *Policy) current(entries []entry) []entry {
 	if p.deadlines.now == 0 {

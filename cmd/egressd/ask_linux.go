@@ -12,7 +12,6 @@ import (
 
 	"github.com/egressd/egressd/internal/config"
 	"github.com/egressd/egressd/internal/control"
-	"github.com/egressd/egressd/internal/guard/prompts"
 	"github.com/egressd/egressd/internal/printable"
 	"github.com/egressd/egressd/internal/registry"
 	"github.com/egressd/egressd/policy"
@@ -67,7 +66,7 @@ func (f *askFlags) run(cmd *cobra.Command) error {
 
 // question is an open question, with the guard that asks it.
 type question struct {
-	prompts.Question
+	control.Question
 	Cgroup string `json:"cgroup"`
 	Guard  string `json:"guard"`
 }
@@ -127,11 +126,11 @@ func (f *askFlags) answerAll(cmd *cobra.Command, host string, c choice) error {
 // answer reports whether the guard had a question about host.
 func answer(cmd *cobra.Command, guard registry.Entry, host string, c choice) (bool, error) {
 	op, list, outcome := c.parts()
-	reply, err := control.Call(guard, control.Request{Op: op, Rule: host})
+	reply, err := control.Call(guard, control.Request{Op: op, Rule: host, By: author()})
 	if err != nil {
 		return false, err
 	}
-	for _, answered := range reply.Lines {
+	for _, answered := range reply.Answered {
 		fmt.Fprintln(cmd.OutOrStdout(), printable.String(answered+": "+outcome))
 		rule, err := policy.ParseRule(answered)
 		if err == nil && c.lasting {
@@ -144,7 +143,7 @@ func answer(cmd *cobra.Command, guard registry.Entry, host string, c choice) (bo
 			tell(cmd.ErrOrStderr(), "that rule opens ports 443 and 80; for another, allow %s:PORT", rule)
 		}
 	}
-	return len(reply.Lines) > 0, nil
+	return len(reply.Answered) > 0, nil
 }
 
 // restOfRun is longer than any run, and a run's temporary rules end with it.
@@ -167,6 +166,6 @@ func remember(cmd *cobra.Command, guard registry.Entry, rule policy.Rule, list p
 	if list == policy.DenyList {
 		return nil
 	}
-	_, err := control.Call(guard, control.Request{Op: control.OpAllowFor, Rule: rule.String(), For: restOfRun})
+	_, err := control.Call(guard, control.Request{Op: control.OpAllowFor, Rules: []string{rule.String()}, For: restOfRun, By: author()})
 	return err
 }

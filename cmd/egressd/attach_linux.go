@@ -5,8 +5,11 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"os/signal"
 	"path"
 	"strings"
+	"syscall"
+	"time"
 
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
@@ -16,8 +19,10 @@ import (
 	"github.com/egressd/egressd/internal/config"
 	"github.com/egressd/egressd/internal/daemon"
 	"github.com/egressd/egressd/internal/event"
+	"github.com/egressd/egressd/internal/guard"
 	"github.com/egressd/egressd/internal/host/container"
 	"github.com/egressd/egressd/internal/printable"
+	"github.com/egressd/egressd/internal/registry"
 	"github.com/egressd/egressd/loader"
 )
 
@@ -30,6 +35,9 @@ type attachFlags struct {
 	metrics   string
 	logFormat string
 	seal      bool
+
+	succession *daemon.Succession
+	signals    chan os.Signal
 }
 
 func newAttachCommand() *cobra.Command {
@@ -62,32 +70,54 @@ func (f *attachFlags) run(cmd *cobra.Command) error {
 	if f.seal {
 		return f.runSeal(cmd)
 	}
-	log, format := plainLogger(cmd.ErrOrStderr()), advice.Plain
-	switch f.logFormat {
-	case "plain":
-	case "json":
-		log, format = zerolog.New(cmd.ErrOrStderr()).With().Timestamp().Logger(), advice.Log
-	default:
+	if f.logFormat != "plain" && f.logFormat != "json" {
 		return fmt.Errorf("unknown log format %q: use plain or json", f.logFormat)
 	}
-	f.policy.RootOnly = true
-	loaded, err := f.policy.read(cmd)
-	if err != nil {
+	log, flush := newLogger(cmd.ErrOrStderr(), f.logFormat == "json")
+	defer flush()
+	f.signals = make(chan os.Signal, 4)
+	signal.Notify(f.signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	signal.Ignore(syscall.SIGPIPE) // lookups must not end with the reader of the output
+	f.succession = daemon.JoinSuccession()
+	started, err := f.start(cmd, log)
+	if f.succession.Report(err); started || !f.succession.TakesOver || !f.succession.IsMain() {
 		return err
 	}
+	// If the main process ended here, so would the one that serves the guard.
+	log.Warn().Msgf("%s stays with its other process for now: %v", f.succession.Guard, err)
+	failed := time.Now()
+	return f.succession.StandBy(f.succession.Guard, func() bool { return time.Since(failed) < retakeAfter }, f.signals, os.Args[1:])
+}
+
+// retakeAfter is how long the main process waits before it tries again to take its guard back.
+const retakeAfter = 10 * time.Second
+
+func (f *attachFlags) start(cmd *cobra.Command, log zerolog.Logger) (started bool, err error) {
+	f.policy.RootOnly = true
+	o := guard.Options{Log: log, Hub: event.NewHub(), Restart: f.restartCommand, TakeOver: f.succession.TakesOver}
+	if o.Loaded, err = f.policy.read(cmd); err != nil {
+		return false, err
+	}
 	var scrapes net.Listener
-	if f.metrics != "" {
+	if f.metrics != "" && !f.succession.TakesOver && !f.succession.IsTrial {
 		if scrapes, err = net.Listen("tcp", f.metrics); err != nil {
-			return fmt.Errorf("--metrics takes a free address, such as 127.0.0.1:9464: %w", err)
+			return false, fmt.Errorf("--metrics takes a free address, such as 127.0.0.1:9464: %w", err)
 		}
 		defer scrapes.Close()
 	}
-	group, err := f.group(cmd)
-	if err != nil {
-		return err
+	if o.Group, err = f.group(cmd); err != nil {
+		return false, err
 	}
-	options := daemon.Options{Group: group, Sources: f.policy.Sources, Loaded: loaded, Log: log, Hub: event.NewHub(), Restart: f.restartCommand}
-	return f.serve(options, advice.NewPrinter(cmd.OutOrStdout(), format), scrapes)
+	if o.Sources = f.policy.Sources; f.succession.IsTrial {
+		_, err := guard.New(o, nil)
+		return false, errors.Join(err, loader.Verify(o.Group.Name))
+	}
+	format := advice.Plain
+	if f.logFormat == "json" {
+		format = advice.Log
+	}
+	registry.SweepRuns()
+	return f.serve(o, advice.NewPrinter(cmd.OutOrStdout(), format), scrapes)
 }
 
 func (f *attachFlags) group(cmd *cobra.Command) (cgroup.Group, error) {
@@ -143,7 +173,7 @@ func (f *attachFlags) runSeal(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	sealed, err := daemon.Seal(group)
+	sealed, err := registry.Seal(group)
 	if sealed {
 		tell(cmd.ErrOrStderr(), "%s is sealed: it reaches nothing until `egressd attach --cgroup %[1]s` runs", group.Name)
 	} else if err == nil {

@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/egressd/egressd/cgroup"
-	"github.com/egressd/egressd/internal/daemon"
 	"github.com/egressd/egressd/internal/host/slice"
 	"github.com/egressd/egressd/internal/registry"
 )
@@ -52,6 +51,7 @@ func isRunning(entry registry.Entry) bool {
 }
 
 func detachAll(cmd *cobra.Command) (err error) {
+	registry.SweepRuns()
 	for _, entry := range slices.DeleteFunc(registry.All(), isRunning) {
 		err = errors.Join(err, detach(cmd, entry))
 	}
@@ -62,7 +62,7 @@ func detach(cmd *cobra.Command, entry registry.Entry) error {
 	if isRunning(entry) {
 		return fmt.Errorf("%s is the guard of an `egressd run`: end its command instead", entry.Name)
 	}
-	if err := daemon.Detach(entry); err != nil {
+	if err := registry.Detach(entry); err != nil {
 		return err
 	}
 	tell(cmd.ErrOrStderr(), "%s is no longer guarded", entry.Name)

@@ -79,12 +79,10 @@ func newAllowCommand() *cobra.Command {
 			return edit(cmd, rules)
 		}
 		duration, err := parseDuration(lasting)
-		for _, rule := range rules {
-			if err == nil {
-				err = e.guard.change(cmd, control.Request{Op: control.OpAllowFor, Rule: rule, For: duration})
-			}
+		if err != nil {
+			return err
 		}
-		return err
+		return e.guard.change(cmd, control.Request{Op: control.OpAllowFor, Rules: rules, For: duration})
 	}
 	return cmd
 }

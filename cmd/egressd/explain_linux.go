@@ -10,7 +10,7 @@ import (
 	"github.com/egressd/egressd/internal/advice"
 	"github.com/egressd/egressd/internal/advice/explain"
 	"github.com/egressd/egressd/internal/control"
-	"github.com/egressd/egressd/internal/daemon"
+	"github.com/egressd/egressd/internal/host/unixsockets"
 	"github.com/egressd/egressd/internal/registry"
 	"github.com/egressd/egressd/policy"
 )
@@ -40,5 +40,5 @@ func (l *liveExplainer) explain(cmd *cobra.Command, targets []string) (_ []expla
 // isOwn tells ordinary Unix sockets from those of services that would act for the agent. With no
 // guard, the agent has no other socket.
 func (*liveExplainer) isOwn(t policy.Target) bool {
-	return t.Proto == policy.Unix && !daemon.IsExit(cgroup.Group{Name: "agent.slice"}, t.Host)
+	return t.Proto == policy.Unix && !unixsockets.IsExit(cgroup.Group{Name: "agent.slice"}, t.Host)
 }

@@ -139,7 +139,8 @@ func (f *guardFlag) change(cmd *cobra.Command, request control.Request) error {
 	if err != nil {
 		return err
 	}
-	reply, err := control.Call(guard, request)
+	request.By = author()
+	reply, err := guard.Insist(request)
 	if err != nil {
 		return err
 	}
@@ -156,6 +157,9 @@ func printChanges(cmd *cobra.Command, guard registry.Entry, reply control.Reply)
 		fmt.Fprintln(cmd.OutOrStdout(), printable.String(guard.DisplayName()+": "+line))
 	}
 }
+
+// author is the user behind sudo, for the record of a change, or "".
+func author() string { return os.Getenv("SUDO_USER") }
 
 func mayChange() error { return registry.MayChange(os.Getpid(), os.Geteuid()) }
 

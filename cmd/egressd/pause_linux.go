@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/egressd/egressd/internal/control"
-	"github.com/egressd/egressd/internal/daemon"
+	"github.com/egressd/egressd/internal/registry"
 )
 
 func init() { register(newPauseCommand, newResumeCommand) }
@@ -48,7 +48,7 @@ func newResumeCommand() *cobra.Command {
 			}
 			entry, err := guard.find()
 			if err == nil {
-				err = daemon.Resume(entry)
+				err = registry.Resume(entry)
 			}
 			if err == nil {
 				printChanges(cmd, entry, control.Reply{Lines: []string{"not paused; its daemon is not running"}})

@@ -14,6 +14,7 @@ import (
 	"github.com/egressd/egressd/internal/config/trust"
 	"github.com/egressd/egressd/internal/daemon"
 	"github.com/egressd/egressd/internal/event"
+	"github.com/egressd/egressd/internal/guard"
 	"github.com/egressd/egressd/internal/registry"
 	"github.com/egressd/egressd/internal/sandbox"
 )
@@ -29,7 +30,9 @@ func (f *runFlags) runAlone(cmd *cobra.Command, args []string) (status int, err 
 		return exitRunFailed, err
 	}
 	// The command owns the terminal, so only failures may interrupt it.
-	o := daemon.Options{Hub: event.NewHub(), Log: plainLogger(cmd.ErrOrStderr()).Level(zerolog.WarnLevel)}
+	log, flush := newLogger(cmd.ErrOrStderr(), false)
+	defer flush()
+	o := guard.Options{Hub: event.NewHub(), Log: log.Level(zerolog.WarnLevel)}
 	f.policy.RootOnly = true
 	if o.Loaded, err = f.policy.read(cmd); err != nil {
 		f.policy.RootOnly, o.ReadOnce = false, true
@@ -42,6 +45,7 @@ func (f *runFlags) runAlone(cmd *cobra.Command, args []string) (status int, err 
 	if err != nil {
 		return exitRunFailed, err
 	}
+	registry.SweepRuns()
 	if o.Group, err = cgroup.NewRun(); err != nil {
 		return exitRunFailed, err
 	}
@@ -50,20 +54,23 @@ func (f *runFlags) runAlone(cmd *cobra.Command, args []string) (status int, err 
 		return exitRunFailed, errors.Join(err, o.Group.Destroy())
 	}
 	finish := report.Watch(o.Hub)
-	d, err := daemon.Start(o)
+	o.Name = entry.DisplayName()
+	d := daemon.New(nil)
+	served, err := d.Add(o)
 	if err != nil {
 		return exitRunFailed, errors.Join(err, o.Group.Destroy(), entry.Remove())
 	}
-	tellAll(cmd.ErrOrStderr(), policyWarnings(o.Loaded, d.Policy()))
+	tellAll(cmd.ErrOrStderr(), policyWarnings(o.Loaded, served.Guard().Policy()))
 
 	spec := f.sandboxSpec(cmd, args, o.Group)
-	spec.Hidden, spec.Rescan = d.Exits(), d.Exits
+	spec.Hidden, spec.Rescan, spec.Continued = served.Guard().Exits(), served.Guard().Exits, entry.AwaitResume
 	status, err = sandbox.Run(spec)
 	// The guard goes only once nothing is left that it would set free.
 	endErr := o.Group.Destroy()
 	d.Close()
+	o.Hub.Close()
 	if endErr == nil {
-		endErr = d.Discard()
+		endErr = registry.Discard(entry)
 	}
 	outcome := finish()
 	outcome.PrintSummary(cmd.ErrOrStderr(), f.aim(user, owner))

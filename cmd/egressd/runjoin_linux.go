@@ -12,7 +12,7 @@ import (
 	"github.com/egressd/egressd/cgroup"
 	"github.com/egressd/egressd/internal/advice"
 	"github.com/egressd/egressd/internal/control"
-	"github.com/egressd/egressd/internal/daemon"
+	"github.com/egressd/egressd/internal/host/unixsockets"
 	"github.com/egressd/egressd/internal/registry"
 	"github.com/egressd/egressd/internal/sandbox"
 )
@@ -91,7 +91,7 @@ func (f *runFlags) enter(cmd *cobra.Command, entry registry.Entry, args []string
 	if err != nil {
 		return exitRunFailed, err
 	}
-	if enforcing, err := daemon.IsEnforcing(group); !enforcing {
+	if enforcing, err := registry.IsEnforcing(group); !enforcing {
 		return exitRunFailed, errors.Join(fmt.Errorf("%s is not guarded now: run `%s`", group.Name, entry.Restart()), err)
 	}
 	file, err := openReport(user, f.reportPath)
@@ -105,7 +105,7 @@ func (f *runFlags) enter(cmd *cobra.Command, entry registry.Entry, args []string
 		return reply.Lines
 	}
 	if spec.Hidden = spec.Rescan(); spec.Hidden == nil {
-		spec.Hidden = daemon.DefaultExits(group)
+		spec.Hidden = unixsockets.DefaultExits(group)
 	}
 	started := time.Now()
 	status, err := sandbox.Run(spec)

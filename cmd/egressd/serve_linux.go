@@ -2,9 +2,10 @@ package main
 
 import (
 	"context"
+	"errors"
+	"io"
 	"net"
 	"os"
-	"os/signal"
 	"runtime/debug"
 	"syscall"
 	"time"
@@ -18,58 +19,80 @@ import (
 	"github.com/egressd/egressd/internal/doctor"
 	"github.com/egressd/egressd/internal/event"
 	"github.com/egressd/egressd/internal/event/metrics"
+	"github.com/egressd/egressd/internal/guard"
 	"github.com/egressd/egressd/internal/host/slice"
 	"github.com/egressd/egressd/internal/printable"
 	"github.com/egressd/egressd/internal/registry"
 )
 
-// serve is the life of a daemon, from its start to its last words.
-func (f *attachFlags) serve(o daemon.Options, printer *advice.Printer, scrapes net.Listener) error {
-	signals := make(chan os.Signal, 4)
-	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
-	signal.Ignore(syscall.SIGPIPE) // lookups must not end with the reader of the output
-	printed := printEvents(o.Hub.Subscribe(false), printer)
-	d, err := daemon.Start(o)
+// endPatience is how long an ending daemon waits for a chore that the agent has made slow.
+const endPatience = 3 * time.Second
+
+// serve is the life of a daemon, from its start to its last words. started is false if it never served.
+func (f *attachFlags) serve(o guard.Options, printer *advice.Printer, scrapes net.Listener) (started bool, _ error) {
+	finishPrinting := printEvents(o.Hub, printer)
+	defer finishPrinting()
+	d := daemon.New(func(s *daemon.Served) (control.Reply, error) {
+		return f.succession.Upgrade(s, f.arguments(s.Guard().Options().Sources))
+	})
+	served, err := d.Add(o)
 	if err != nil {
-		return err
+		return false, err
 	}
+	f.succession.Report(nil)
 	if err := slice.Protect(o.Group); err != nil {
 		o.Log.Warn().Msgf("if the slice is stopped and started, it will be unguarded for a moment: %v", err)
 	}
-	if scrapes != nil {
-		go func() {
-			if err := metrics.Serve(scrapes, d.Metrics); err != nil {
-				o.Log.Warn().Msgf("metrics: %v", err)
-			}
-		}()
+	if f.metrics != "" {
+		go serveMetrics(scrapes, f.metrics, served, o.Log)
 	}
-	announce(d, o)
-	detached := awaitEnd(d, signals, o.Log)
-	d.Close()
-	select {
-	case <-printed:
-	case <-time.After(time.Second): // nobody reads the output
-	}
-	if d.Upgrading() {
-		if scrapes != nil {
-			scrapes.Close()
-		}
-		return makeWay(d, f.arguments(d.Sources()), signals, o.Log)
-	}
-	if detached {
+	announce(served.Guard())
+	ending := awaitEnd(served, f.signals, o.Log)
+	sources := served.Guard().Options().Sources
+	switch ending {
+	case daemon.HandedOver:
+		finishPrinting()
+		debug.FreeOSMemory()
+		return true, f.succession.StandBy(served.Guard().Entry(), served.Lingering, f.signals, f.arguments(sources))
+	case daemon.Failed:
+		return true, errors.New("the upgrade failed; the guard on " + o.Group.Name + " stays")
+	case daemon.Detached:
 		o.Log.Info().Msgf("%s is being detached", o.Group.Name)
-	} else {
+	case daemon.Closed:
 		o.Log.Info().Msgf("the guard on %s stays, and its lookups now fail. Restart the daemon with `%s`, or remove the guard with `%s`.",
-			o.Group.Name, o.Restart(d.Sources()), printable.Command("sudo", "egressd", "detach", "--cgroup", o.Group.Name))
+			o.Group.Name, o.Restart(sources), printable.Command("sudo", "egressd", "detach", "--cgroup", o.Group.Name))
 	}
-	return nil
+	f.succession.EndMain()
+	return true, nil
 }
 
-func printEvents(events *event.Subscription, printer *advice.Printer) <-chan struct{} {
-	done := make(chan struct{})
+// serveMetrics serves until the guard leaves this process. With no listener, it waits for the
+// daemon before to give the address up.
+func serveMetrics(listener net.Listener, address string, served *daemon.Served, log zerolog.Logger) {
+	var err error
+	for deadline := time.Now().Add(endPatience); listener == nil && time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		listener, err = net.Listen("tcp", address)
+	}
+	if err == nil {
+		go closeAfter(served.Done(), listener)
+		err = metrics.Serve(listener, func() metrics.State { return served.Guard().Metrics() })
+	}
+	if err != nil {
+		log.Warn().Msgf("metrics: %v", err)
+	}
+}
+
+func closeAfter(done <-chan struct{}, closer io.Closer) {
+	<-done
+	closer.Close()
+}
+
+// printEvents prints until finish is called, which closes the hub. What the reader of the output
+// is too slow for is counted, and holds nothing up.
+func printEvents(hub *event.Hub, printer *advice.Printer) (finish func()) {
+	events, done := hub.Subscribe(false), make(chan struct{})
 	go func() {
 		defer close(done)
-		defer events.Close()
 		for counted := (time.Time{}); ; {
 			e, err := events.Next(context.Background())
 			if err != nil {
@@ -81,19 +104,22 @@ func printEvents(events *event.Subscription, printer *advice.Printer) <-chan str
 			_ = printer.Print(e) // a full disk may have room again for the next
 		}
 	}()
-	return done
+	return func() {
+		hub.Close()
+		awaitOutput(done)
+	}
 }
 
-func announce(d *daemon.Daemon, o daemon.Options) {
-	p := d.Policy()
-	for _, warning := range append(policyWarnings(o.Loaded, p), doctor.Gaps(o.Group, d.Exits())...) {
+func announce(g *guard.Guard) {
+	o, p := g.Options(), g.Policy()
+	for _, warning := range append(policyWarnings(o.Loaded, p), doctor.Gaps(o.Group, g.Exits())...) {
 		o.Log.Warn().Msg(warning)
 	}
-	if d.Cut > 0 {
-		o.Log.Warn().Msgf("cut %s that had been open, and that the policy does not cover", printable.Plural(uint64(d.Cut), "connection"))
+	if g.Cut > 0 {
+		o.Log.Warn().Msgf("cut %s that had been open, and that the policy does not cover", printable.Plural(uint64(g.Cut), "connection"))
 	}
 	adopted := ""
-	if d.Adopted {
+	if g.Adopted {
 		adopted = ", adopting the guard that was there"
 	}
 	o.Log.Info().Msgf("guarding %s in %s mode with %s and %s%s", o.Group.Name, p.Mode.Value,
@@ -102,25 +128,35 @@ func announce(d *daemon.Daemon, o daemon.Options) {
 	debug.FreeOSMemory()
 }
 
-// awaitEnd reloads on SIGHUP, and reports whether it was a command, not a signal, that ended the wait.
-func awaitEnd(d *daemon.Daemon, signals <-chan os.Signal, log zerolog.Logger) (detached bool) {
+// awaitEnd reloads on SIGHUP, and closes the guard on any other signal.
+func awaitEnd(served *daemon.Served, signals <-chan os.Signal, log zerolog.Logger) daemon.Ending {
 	for {
 		select {
-		case <-d.Stopping():
-			return true
+		case <-served.Done():
+			return served.Ending()
 		case received := <-signals:
-			if received != syscall.SIGHUP {
-				return false
+			if received == syscall.SIGHUP {
+				reloadAndLog(served.Guard(), log)
+				continue
 			}
-			reply, err := d.Reload(control.Request{})
-			for _, warning := range reply.Warnings {
-				log.Warn().Msg(warning)
+			go served.Close()
+			select {
+			case <-served.Done():
+			case <-time.After(endPatience):
 			}
-			if err != nil {
-				log.Error().Msg(err.Error())
-			} else if len(reply.Lines) == 0 {
-				log.Info().Msg("reloaded: no change")
-			}
+			return daemon.Closed
 		}
+	}
+}
+
+func reloadAndLog(g *guard.Guard, log zerolog.Logger) {
+	reply, err := g.Reload(control.Request{By: "SIGHUP"})
+	for _, warning := range reply.Warnings {
+		log.Warn().Msg(warning)
+	}
+	if err != nil {
+		log.Error().Msg(err.Error())
+	} else if len(reply.Lines) == 0 {
+		log.Info().Msg("reloaded: no change")
 	}
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/egressd/egressd/internal/control"
-	"github.com/egressd/egressd/internal/daemon"
 	"github.com/egressd/egressd/internal/registry"
 	"github.com/egressd/egressd/loader"
 )
@@ -80,7 +79,7 @@ func readStatus(entry registry.Entry) (*control.Status, error) {
 	reply, err := control.Call(entry, control.Request{Op: control.OpStatus})
 	stopped, isStopped := errors.AsType[*control.StoppedError](err)
 	if (isStopped || errors.Is(err, control.ErrNoDaemon)) && os.Geteuid() == 0 {
-		if reply.Status, err = daemon.Inspect(entry.Name); err == nil && isStopped {
+		if reply.Status, err = registry.Inspect(entry.Name); err == nil && isStopped {
 			reply.Status.Stopped = true
 			reply.Status.Warnings = append(reply.Status.Warnings, stopped.Error())
 		}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/egressd/egressd/internal/config"
 	"github.com/egressd/egressd/internal/control"
-	"github.com/egressd/egressd/internal/daemon"
+	"github.com/egressd/egressd/internal/guard"
 )
 
 func init() { register(newSuggestCommand) }
@@ -34,18 +34,18 @@ func suggestPolicy(cmd *cobra.Command, past *pastFlags) error {
 	if err != nil {
 		return err
 	}
-	guard, err := past.find()
+	entry, err := past.find()
 	if err != nil {
 		return err
 	}
-	reply, err := control.Call(guard, control.Request{Op: control.OpSuggest, Since: since})
+	reply, err := control.Call(entry, control.Request{Op: control.OpSuggest, Since: since})
 	if errors.Is(err, control.ErrNoDaemon) {
 		loaded, err := config.Load(config.Sources{})
 		if err != nil {
 			return err
 		}
 		tell(cmd.ErrOrStderr(), "no daemon is running to say which policy was in force, so this builds on %s", loaded.File)
-		return daemon.Suggest(cmd.OutOrStdout(), guard, since, loaded)
+		return guard.Suggest(cmd.OutOrStdout(), entry, since, loaded)
 	} else if err != nil {
 		return err
 	}

@@ -7,17 +7,28 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"net"
 	"os"
 	"time"
 
 	"github.com/egressd/egressd/internal/event"
-	"github.com/egressd/egressd/internal/registry"
 )
 
 // replyTimeout is far longer than the largest reload.
 const replyTimeout = 30 * time.Second
+
+// ReadersGroup may use the control sockets without root.
+const ReadersGroup = "egressd"
+
+// Guard is a guard as a client finds it. String is its name.
+type Guard interface {
+	fmt.Stringer
+	Socket() string
+	// Restart is the command that starts its daemon.
+	Restart() string
+}
 
 // ErrNoDaemon is the error for a guard whose daemon does not answer.
 var ErrNoDaemon = errors.New("its daemon is not running")
@@ -32,17 +43,14 @@ func (e *StoppedError) Error() string {
 	return fmt.Sprintf("%s: its daemon is stopped, so lookups hang; resume it with `fg`, or `sudo kill -CONT %d`", e.Guard, e.PID)
 }
 
-func isStopped(conn *net.UnixConn) (pid int, stopped bool) {
-	peer, err := peerOf(conn)
-	if err != nil {
-		return 0, false
-	}
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", peer.Pid))
-	return int(peer.Pid), bytes.Contains(status, []byte("\nState:\tT"))
+// IsStopped reports whether a signal has stopped a process.
+func IsStopped(pid int) bool {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	return bytes.Contains(status, []byte("\nState:\tT"))
 }
 
 // Call sends one request to a guard's daemon. A refusal comes back as an error.
-func Call(guard registry.Entry, request Request) (Reply, error) {
+func Call(guard Guard, request Request) (Reply, error) {
 	stream, reply, err := Open(guard, request)
 	if err == nil {
 		stream.Close()
@@ -56,25 +64,26 @@ type Stream struct {
 	decoder *json.Decoder
 }
 
-// Open is Call for a request whose reply has events after it.
-func Open(guard registry.Entry, request Request) (_ *Stream, reply Reply, err error) {
+// Open is Call for a request whose reply has more after it.
+func Open(guard Guard, request Request) (_ *Stream, reply Reply, err error) {
 	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: guard.Socket()})
 	if errors.Is(err, fs.ErrPermission) {
-		return nil, reply, fmt.Errorf("%s: %w: use sudo, or join the group %s", guard.Name, fs.ErrPermission, registry.ReadersGroup)
+		return nil, reply, fmt.Errorf("%s: %w: use sudo, or join the group %s", guard, fs.ErrPermission, ReadersGroup)
 	} else if err != nil {
-		return nil, reply, fmt.Errorf("%s: %w; start it with `%s`", guard.Name, ErrNoDaemon, guard.Restart())
+		return nil, reply, fmt.Errorf("%s: %w; start it with `%s`", guard, ErrNoDaemon, guard.Restart())
 	}
-	if pid, stopped := isStopped(conn); stopped {
+	daemon, _ := PeerOf(conn)
+	if IsStopped(daemon.PID) {
 		conn.Close()
-		return nil, reply, &StoppedError{guard.Name, pid}
+		return nil, reply, &StoppedError{guard.String(), daemon.PID}
 	}
 	stream := &Stream{conn, json.NewDecoder(conn)}
 	if err = stream.exchange(request, &reply); err != nil {
-		err = fmt.Errorf("%s: %w, or does not answer: %w", guard.Name, ErrNoDaemon, err)
+		err = fmt.Errorf("%s: %w, or does not answer: %w", guard, ErrNoDaemon, err)
 	} else if reply.Error != "" {
 		err = errors.New(reply.Error)
 	}
-	if err != nil {
+	if reply.PID = daemon.PID; err != nil {
 		conn.Close()
 		return nil, reply, err
 	}
@@ -90,10 +99,25 @@ func (s *Stream) exchange(request Request, reply *Reply) error {
 	)
 }
 
-// Next waits for an event.
+// Next waits for an event of OpTail.
 func (s *Stream) Next() (e event.Event, err error) {
 	err = s.decoder.Decode(&e)
 	return e, err
+}
+
+// EachChange serves OpFollowChanges until the stream ends. It calls catchUp at once, and for each change.
+func (s *Stream) EachChange(catchUp func()) {
+	notices := io.MultiReader(s.decoder.Buffered(), s.conn)
+	catchUp()
+	for notice := make([]byte, 1); ; {
+		if _, err := notices.Read(notice); err != nil {
+			return
+		}
+		if notice[0] == changeNotice { // and not the newline that ends the reply
+			catchUp()
+			_, _ = s.conn.Write(notice) // if it fails, so will the next read
+		}
+	}
 }
 
 // Close ends the stream.

@@ -1,34 +1,33 @@
 //go:build linux
 
 // Package control is the conversation between the commands and a guard's daemon: one JSON request
-// on a Unix socket, and one JSON reply. For OpTail, events follow the reply.
+// on a Unix socket, and one JSON reply. A command may be of another release than the daemon, so
+// fields are added and never change their meaning, and no command reads meaning out of prose.
 package control
 
 import (
+	"net/netip"
 	"time"
 
 	"github.com/egressd/egressd/internal/advice/explain"
-	"github.com/egressd/egressd/internal/gateway/relay"
-	"github.com/egressd/egressd/internal/guard/prompts"
-	"github.com/egressd/egressd/loader"
 	"github.com/egressd/egressd/policy"
 )
 
 // Op is what a request asks for.
 type Op string
 
-// The operations that only read, which are open to the readers' group.
+// The operations that only read.
 const (
 	OpFile      Op = "file"
 	OpStatus    Op = "status"
-	OpTail      Op = "tail"
+	OpTail      Op = "tail" // events follow the reply
 	OpExplain   Op = "explain"
 	OpSuggest   Op = "suggest"
 	OpExits     Op = "exits"
 	OpQuestions Op = "questions"
 )
 
-// The operations that change something, which take root outside any guard.
+// The operations that change something.
 const (
 	OpReload   Op = "reload"
 	OpAllowFor Op = "allow-for"
@@ -37,11 +36,18 @@ const (
 	OpRefuse   Op = "refuse"
 	OpStop     Op = "stop"
 	OpUpgrade  Op = "upgrade"
-	// OpRelayed comes from a daemon that has been upgraded, so releases must keep its form.
-	OpRelayed Op = "relayed"
 )
 
-func (op Op) onlyReads() bool {
+// The operations of an upgraded daemon that still carries connections.
+const (
+	OpRelayed Op = "relayed"
+	// OpFollowChanges keeps the connection open. A byte comes for each change of policy, and the
+	// change waits until the follower has sent one back.
+	OpFollowChanges Op = "follow-changes"
+)
+
+// OnlyReads reports whether the operation changes nothing.
+func (op Op) OnlyReads() bool {
 	switch op {
 	case OpFile, OpStatus, OpTail, OpExplain, OpSuggest, OpExits, OpQuestions:
 		return true
@@ -52,52 +58,113 @@ func (op Op) onlyReads() bool {
 
 // Request is an Op with the arguments that it takes.
 type Request struct {
-	Op       Op
-	All      bool          `json:",omitempty"` // OpTail: allowed connections too
-	Targets  []string      `json:",omitempty"` // OpExplain
-	Since    time.Time     `json:",omitzero"`  // OpSuggest
-	Rule     string        `json:",omitempty"` // OpAllowFor, OpApprove, OpRefuse; OpReload: drop it from the flags and the temporary rules
-	For      time.Duration `json:",omitempty"` // OpAllowFor; OpPause, where 0 resumes
-	Added    string        `json:",omitempty"` // OpReload: a rule that an edit added, to open something
-	DropMode bool          `json:",omitempty"` // OpReload: the file's mode replaces the flag's
-	Relayed  *Relayed      `json:",omitempty"` // OpRelayed
+	Op      Op
+	By      string        `json:",omitempty"` // who asks for a change; only root's word is taken
+	All     bool          `json:",omitempty"` // OpTail: allowed connections too
+	Targets []string      `json:",omitempty"` // OpExplain
+	Since   time.Time     `json:",omitzero"`  // OpSuggest
+	Rule    string        `json:",omitempty"` // OpApprove, OpRefuse
+	Rules   []string      `json:",omitempty"` // OpAllowFor
+	For     time.Duration `json:",omitempty"` // OpAllowFor; OpPause, where 0 resumes
+	Edits   *Edits        `json:",omitempty"` // OpReload, after a command has edited a file
+	// Undo, for OpReload, is the Revision of an edit whose file has been put back. What that edit
+	// took from the flags and the temporary rules returns.
+	Undo    uint64   `json:",omitempty"`
+	Relayed *Relayed `json:",omitempty"` // OpRelayed
 }
 
-// Relayed is a question about a connection that an earlier daemon still carries.
-type Relayed struct {
-	Question RelayQuestion
-	Client   loader.Client
-	Request  relay.Request
+// Edits is what a guard must know of any number of edits besides the file's new content.
+type Edits struct {
+	Opened []string `json:",omitempty"` // rules that were added to open something
+	Forget []string `json:",omitempty"` // rules to drop from the flags and the temporary rules too
+	Mode   bool     `json:",omitempty"` // the file's mode replaces the flag's
 }
-
-// RelayQuestion names one of the functions of a relay.Origin.
-type RelayQuestion string
-
-// The questions.
-const (
-	RelayJudge    RelayQuestion = "judge"
-	RelayMismatch RelayQuestion = "mismatch"
-	RelayStands   RelayQuestion = "stands"
-)
 
 // Reply has the fields that its request's Op gives.
 type Reply struct {
 	Error string `json:",omitempty"`
 
 	File         *PolicyFile           `json:",omitempty"`
+	Started      time.Time             `json:",omitzero"` // OpFile: when the daemon started
 	Status       *Status               `json:",omitempty"`
 	Explanations []explain.Explanation `json:",omitempty"`
-	Questions    []prompts.Question    `json:",omitempty"`
-	Decision     policy.Decision       `json:",omitzero"`  // OpRelayed
-	Started      time.Time             `json:",omitzero"`  // OpFile: when the daemon started
-	Lines        []string              `json:",omitempty"` // what changed; OpExits: paths; OpSuggest: the policy
-	Warnings     []string              `json:",omitempty"`
+	Questions    []Question            `json:",omitempty"`
+	Decision     Verdict               `json:",omitzero"` // OpRelayed
 	Time         time.Time             `json:",omitzero"` // OpTail: when the subscription began
+
+	// Revision identifies a change that is in force.
+	Revision uint64 `json:",omitempty"`
+	// Forgotten holds those of Edits.Forget that a flag or a temporary rule had.
+	Forgotten []string `json:",omitempty"`
+	// Answered holds the rule of each question that OpApprove or OpRefuse settled.
+	Answered []string `json:",omitempty"`
+	// SettlesIn, for OpUpgrade, is a process that is about to take the guard back from Successor.
+	SettlesIn, Successor int `json:",omitempty"`
+
+	Lines    []string `json:",omitempty"` // for people: what changed; OpExits: paths; OpSuggest: the policy
+	Warnings []string `json:",omitempty"`
+
+	// PID is the daemon's process, as the kernel told the client.
+	PID int `json:"-"`
+	// Sent, if a Handler sets it, is called once the reply has been written.
+	Sent func() `json:"-"`
 }
 
-// PolicyFile is the file that a guard's policy comes from.
+// PolicyFile says which files a guard's policy comes from.
 type PolicyFile struct {
-	Path string
+	// Path is the last file, to which an edit goes, and Earlier holds the others.
+	Path    string
+	Earlier []string `json:",omitempty"`
 	// ReadOnce is set where `run` took a file that others than root can change.
 	ReadOnce bool
+}
+
+// Question is one destination that awaits a person's answer. Its text came from the agent.
+type Question struct {
+	// Host is the rule that would allow the destination.
+	Host    string    `json:"host"`
+	Time    time.Time `json:"time"`
+	PID     uint32    `json:"pid"`
+	Comm    string    `json:"comm"`
+	Command string    `json:"command"`
+	Count   uint64    `json:"count"`
+}
+
+// Relayed asks for a verdict on a connection that an earlier daemon still carries.
+type Relayed struct {
+	Question RelayQuestion
+	Client   RelayedClient
+	Request  RelayedRequest
+}
+
+// RelayQuestion says which verdict is wanted.
+type RelayQuestion string
+
+// The verdicts: on a new request, on bytes that fail the name check, and on a request under way.
+const (
+	RelayJudge    RelayQuestion = "judge"
+	RelayMismatch RelayQuestion = "mismatch"
+	RelayStands   RelayQuestion = "stands"
+)
+
+// RelayedClient is the process behind a relayed connection, and where it wanted to go.
+type RelayedClient struct {
+	PID, UID uint32
+	Comm     string
+	Original netip.AddrPort
+	Proxy    bool
+}
+
+// RelayedRequest is what that process asks for.
+type RelayedRequest struct {
+	Host  string
+	Port  uint16
+	Proto policy.Proto
+}
+
+// Verdict is the answer to Relayed. The zero value refuses.
+type Verdict struct {
+	Verdict policy.Verdict
+	Reason  policy.Reason
+	Check   policy.Check
 }

@@ -7,66 +7,78 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"net"
-	"os"
 	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/egressd/egressd/internal/event"
-	"github.com/egressd/egressd/internal/registry"
 )
 
 const (
 	maxRequestSize = 16 << 20
-	// maxReaders bounds the connections of users other than root, who is never kept out by them.
-	maxReaders = 256
-	// farewell is how long a reader gets to take its last events when the daemon ends.
+	// maxReaders and maxReaderRequest bound what users other than root can take. Root is never kept out by them.
+	maxReaders       = 256
+	maxReaderRequest = 64 << 10
+	// farewell is how long a client gets to take its last reply or events when the server ends.
 	farewell = time.Second
 )
 
+// Peer is the process at the other end of a Unix socket.
+type Peer struct{ PID, UID int }
+
+// PeerOf asks the kernel who is at the other end.
+func PeerOf(conn *net.UnixConn) (peer Peer, err error) {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return peer, err
+	}
+	controlErr := raw.Control(func(fd uintptr) {
+		var credentials *unix.Ucred
+		if credentials, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
+			peer = Peer{int(credentials.Pid), int(credentials.Uid)}
+		}
+	})
+	return peer, errors.Join(controlErr, err)
+}
+
 // Handler is the daemon's side.
 type Handler interface {
-	Handle(Request) (Reply, error)
+	// Authorize returns why a peer may not make a request, or nil. It comes before the others.
+	Authorize(Peer, Request) error
+	Handle(Peer, Request) (Reply, error)
 	// Follow subscribes to events until the returned function is called.
 	Follow(all bool) (*event.Subscription, func())
 }
 
 // Server answers on a guard's control socket.
 type Server struct {
-	listener *net.UnixListener
-	handler  Handler
-	closing  context.Context
-	close    context.CancelFunc
-	readers  chan struct{}
-	serving  sync.WaitGroup
+	listener  *net.UnixListener
+	handler   Handler
+	followers *Followers
+	closing   context.Context
+	close     context.CancelFunc
+	readers   chan struct{}
+	serving   sync.WaitGroup
 }
 
-// Listen starts to answer. The caller has claimed the guard.
-func Listen(guard registry.Entry, handler Handler) (*Server, error) {
-	os.Remove(guard.Socket()) // left by a daemon that was killed
-	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: guard.Socket()})
-	if err != nil {
-		return nil, fmt.Errorf("open the control socket: %w", err)
-	}
-	if err := registry.ShareWithReaders(guard.Socket(), 0o660); err != nil {
-		listener.Close()
-		return nil, err
-	}
-	s := &Server{listener: listener, handler: handler, readers: make(chan struct{}, maxReaders)}
+// Serve starts to answer on listener. Callers of OpFollowChanges are added to followers.
+func Serve(listener *net.UnixListener, handler Handler, followers *Followers) *Server {
+	s := &Server{listener: listener, handler: handler, followers: followers, readers: make(chan struct{}, maxReaders)}
 	s.closing, s.close = context.WithCancel(context.Background())
 	s.serving.Go(s.accept)
-	return s, nil
+	return s
 }
 
-// Close stops the server. Close the hub first, so that followers get their last events.
+// Close closes the listener, and returns once the requests in hand have their answers and those
+// who follow events have had the last.
 func (s *Server) Close() {
 	s.listener.Close()
 	s.close()
 	s.serving.Wait()
+	s.followers.dropAll()
 }
 
 func (s *Server) accept() {
@@ -78,54 +90,78 @@ func (s *Server) accept() {
 			time.Sleep(10 * time.Millisecond) // out of descriptors, for now
 			continue
 		}
-		s.serving.Go(func() { s.serve(conn) })
+		if peer, err := PeerOf(conn); err != nil || peer.UID != 0 && !s.admitReader() {
+			conn.Close()
+		} else {
+			s.serving.Go(func() { s.serve(conn, peer) })
+		}
 	}
 }
 
-func (s *Server) serve(conn *net.UnixConn) {
-	defer conn.Close()
+func (s *Server) admitReader() bool {
+	select {
+	case s.readers <- struct{}{}:
+		return true
+	default:
+		return false
+	}
+}
+
+func (s *Server) serve(conn *net.UnixConn, peer Peer) {
+	limit := int64(maxRequestSize)
+	if peer.UID != 0 {
+		limit = maxReaderRequest
+		defer func() { <-s.readers }()
+	}
 	_ = conn.SetDeadline(time.Now().Add(replyTimeout))
 	defer context.AfterFunc(s.closing, func() { _ = conn.SetDeadline(time.Now().Add(farewell)) })()
-	peer, err := peerOf(conn)
-	if err != nil {
-		return
-	}
-	if peer.Uid != 0 {
-		select {
-		case s.readers <- struct{}{}:
-			defer func() { <-s.readers }()
-		default:
-			return
-		}
-	}
 	var request Request
-	if json.NewDecoder(io.LimitReader(conn, maxRequestSize)).Decode(&request) != nil {
-		return
+	err := json.NewDecoder(io.LimitReader(conn, limit)).Decode(&request)
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		err = errors.New("the request is too long: make several of it")
+	} else if err == nil {
+		err = s.handler.Authorize(peer, request)
 	}
-	if request.Op == OpTail {
+	switch {
+	case err != nil:
+		send(conn, Reply{}, err)
+	case request.Op == OpTail:
 		s.follow(conn, request.All)
-		return
+	case request.Op == OpFollowChanges:
+		s.followers.add(conn)
+	case request.Op == OpUpgrade: // an upgrade closes this server before it answers
+		go s.answer(conn, peer, request)
+	default:
+		s.answer(conn, peer, request)
 	}
-	reply, err := s.answer(request, peer)
+}
+
+func (s *Server) answer(conn *net.UnixConn, peer Peer, request Request) {
+	reply, err := s.handler.Handle(peer, request)
+	if s.closing.Err() != nil { // a change that is in force must be answered, however long it took
+		_ = conn.SetDeadline(time.Now().Add(farewell))
+	}
+	if send(conn, reply, err); reply.Sent != nil {
+		reply.Sent()
+	}
+}
+
+// send writes the reply, and closes the connection.
+func send(conn *net.UnixConn, reply Reply, err error) {
+	defer conn.Close()
 	if err != nil {
 		reply.Error = err.Error()
 	}
-	_ = json.NewEncoder(conn).Encode(reply)
-}
-
-func (s *Server) answer(request Request, peer *unix.Ucred) (Reply, error) {
-	if !request.Op.onlyReads() {
-		if err := registry.MayChange(int(peer.Pid), int(peer.Uid)); err != nil {
-			return Reply{}, err
-		}
-	}
-	return s.handler.Handle(request)
+	_ = json.NewEncoder(conn).Encode(reply) // the client may have left
 }
 
 func (s *Server) follow(conn *net.UnixConn, all bool) {
+	defer conn.Close()
 	since := time.Now()
-	events, stop := s.handler.Follow(all)
+	events, unsubscribe := s.handler.Follow(all)
+	stop := sync.OnceFunc(unsubscribe)
 	defer stop()
+	defer context.AfterFunc(s.closing, stop)()
 	_ = conn.SetDeadline(time.Time{})
 	if s.closing.Err() != nil || json.NewEncoder(conn).Encode(Reply{Time: since}) != nil {
 		return
@@ -143,13 +179,4 @@ func (s *Server) follow(conn *net.UnixConn, all bool) {
 			return
 		}
 	}
-}
-
-func peerOf(conn *net.UnixConn) (peer *unix.Ucred, err error) {
-	raw, err := conn.SyscallConn()
-	if err != nil {
-		return nil, err
-	}
-	controlErr := raw.Control(func(fd uintptr) { peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
-	return peer, errors.Join(controlErr, err)
 }

@@ -27,6 +27,8 @@ type Status struct {
 	KernelBytes  uint64      `json:"kernel_bytes"`
 	Counters     Counters    `json:"counters"`
 	Warnings     []string    `json:"warnings,omitempty"`
+	// Restart is the command that starts the daemon with the policy that it had.
+	Restart string `json:"restart,omitempty"`
 
 	Daemon *DaemonStatus `json:"daemon,omitempty"`
 	Policy *PolicyStatus `json:"policy,omitempty"`

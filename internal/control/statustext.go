@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/egressd/egressd/internal/printable"
-	"github.com/egressd/egressd/internal/registry"
 	"github.com/egressd/egressd/policy"
 )
 
@@ -44,7 +43,7 @@ func (s *Status) Text() string {
 }
 
 func (s *Status) headline() string {
-	restart := "`" + printable.String(registry.Entry{Name: s.Cgroup}.Restart()) + "`"
+	restart := "`" + printable.String(s.Restart) + "`"
 	switch {
 	case s.CgroupGone && s.Ready:
 		return "NOT ENFORCING: the cgroup has been removed; the daemon will guard it again when it is back"

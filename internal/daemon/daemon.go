@@ -1,128 +1,135 @@
 //go:build linux
 
-// Package daemon joins the parts of a running guard: it keeps the kernel's tables in step with the
-// policy, answers lookups and relayed connections, and turns the kernel's reports into events.
+// Package daemon is the process that serves guards, any number of them: their control sockets, the
+// limit on its memory, and handing each over to the next process in an upgrade.
 package daemon
 
 import (
-	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	"github.com/rs/zerolog"
-
-	"github.com/egressd/egressd/cgroup"
-	"github.com/egressd/egressd/internal/config"
-	"github.com/egressd/egressd/internal/event"
-	"github.com/egressd/egressd/internal/gateway/relay"
-	"github.com/egressd/egressd/internal/guard/grants"
-	"github.com/egressd/egressd/internal/guard/prompts"
-	"github.com/egressd/egressd/internal/host/unixsockets"
+	"github.com/egressd/egressd/internal/guard"
 	"github.com/egressd/egressd/internal/registry"
 	"github.com/egressd/egressd/loader"
-	"github.com/egressd/egressd/policy"
 )
 
-// Options says what to guard, and how.
-type Options struct {
-	Group cgroup.Group
-	// Sources is where Loaded came from, and where a reload reads it again.
-	Sources config.Sources
-	Loaded  config.Loaded
-	// ReadOnce says that others than root can change the file, so it is never read again.
-	ReadOnce bool
-	// Restart, if set, spells the command that starts the daemon again with these sources.
-	Restart func(config.Sources) string
-	Log     zerolog.Logger
-	// Hub gets the events. The daemon closes it.
-	Hub *event.Hub
-}
+// sweepEvery is how often a daemon looks for what killed `run` commands have left.
+const sweepEvery = 5 * time.Second
 
-// Daemon serves one guard.
+// Daemon holds guards. It is safe for concurrent use, and no guard waits for another.
 type Daemon struct {
-	// Adopted says that the guard was there before, and Cut how many open connections it ended at the start.
-	Adopted bool
-	Cut     int
+	upgrade Upgrader
+	memory  memory
+	closed  chan struct{}
 
-	entry    registry.Entry
-	log      zerolog.Logger
-	hub      *event.Hub
-	readOnce bool
-	restart  func(config.Sources) string
-	started  time.Time
-
-	kernel   *loader.Guard
-	identity loader.Daemon
-	grants   *grants.Table
-	outposts outposts
-	recorded *event.Subscription // the history's
-	programs *loader.Programs    // kept, to guard the cgroup at once if it is made again
-	relay    relay.Relay
-	board    prompts.Board
-	watchers watchers
-
-	lastWarning atomic.Pointer[string]
-	upgrading   atomic.Bool // the relay's connections outlive Close, and answer to the next daemon
-
-	// live is the policy in force. Lookups and the relay read it without a lock.
-	live  atomic.Pointer[policy.Policy]
-	group atomic.Pointer[cgroup.Group]
-
-	mu       sync.Mutex // orders changes of policy, and guards the fields below
-	intent   intent
-	nextDue  *time.Timer // fires when a temporary rule or the pause ends
-	finder   unixsockets.Finder
-	refusing []string // the Unix sockets that the policy refuses
-
-	crowded    chan struct{} // asks upkeep to evict grants
-	proxyFound chan struct{} // asks it to end connections that went round the relay
-	stopping   context.Context
-	stop       context.CancelFunc
-	undo       []func() // run in reverse by Close
+	mu     sync.Mutex
+	guards map[string]*Served
 }
 
-// Stopping is closed when `egressd detach` or `egressd upgrade` asks the daemon to end.
-func (d *Daemon) Stopping() <-chan struct{} { return d.stopping.Done() }
-
-// Close ends the daemon. The guard stays in force.
-func (d *Daemon) Close() {
-	d.stop()
-	for i := len(d.undo) - 1; i >= 0; i-- {
-		d.undo[i]()
-	}
-	d.undo = nil
+// New returns a daemon with no guard. upgrade may be nil, if `egressd upgrade` cannot replace this process.
+func New(upgrade Upgrader) *Daemon {
+	d := &Daemon{upgrade: upgrade, closed: make(chan struct{}), guards: map[string]*Served{}}
+	d.memory.guards = d.Guards
+	go d.every(time.Second, d.memory.review)
+	go d.every(sweepEvery, registry.SweepRuns)
+	return d
 }
 
-// Policy returns the policy in force.
-func (d *Daemon) Policy() *policy.Policy { return d.live.Load() }
-
-// Sources returns where the policy comes from now. Edits can take flags out of it.
-func (d *Daemon) Sources() config.Sources { return d.currentIntent().sources }
-
-func (d *Daemon) noteRestart() {
-	if d.restart != nil {
-		d.warn(d.entry.SetRestart(d.restart(d.Sources())))
+func (d *Daemon) every(period time.Duration, do func()) {
+	for ticks := time.Tick(period); ; {
+		select {
+		case <-ticks:
+			do()
+		case <-d.closed:
+			return
+		}
 	}
 }
 
-func (d *Daemon) cgroup() cgroup.Group { return *d.group.Load() }
-
-func (d *Daemon) later(undo func()) { d.undo = append(d.undo, undo) }
-
-// background runs work until Close, which calls interrupt and then waits for it.
-func (d *Daemon) background(interrupt, work func()) {
-	var running sync.WaitGroup
-	running.Go(work)
-	d.later(func() {
-		interrupt()
-		running.Wait()
-	})
-}
-
-// warn logs a failure that leaves the guard shut.
-func (d *Daemon) warn(err error) {
+// Add guards a cgroup, or adopts its guard with no gap, and serves it. If it fails, a guard that
+// was there stays in force, a daemon that was serving it goes on, and nothing half-made is left.
+func (d *Daemon) Add(o guard.Options) (*Served, error) {
+	defer d.memory.lift()()
+	s := &Served{daemon: d, entry: registry.Entry{Name: o.Group.Name}, done: make(chan struct{})}
+	g, err := guard.New(o, s)
 	if err != nil {
-		d.log.Warn().Msg(err.Error())
+		return nil, err
 	}
+	create := loader.Create
+	if o.Small {
+		create = loader.CreateSmall
+	}
+	pinned, err := registry.Pin(o.Group, create)
+	if err != nil {
+		return nil, err
+	}
+	g.Adopted, s.claim = pinned.Existed, pinned.Claim
+	var before *predecessor
+	if s.claim != nil || o.TakeOver {
+		before = findPredecessor(s.entry)
+	}
+	if s.claim == nil && before == nil {
+		pinned.Close()
+		return nil, fmt.Errorf("%s is guarded and %w: use `egressd reload` to change its policy, or stop that daemon first", s.entry, registry.ErrHasDaemon)
+	}
+	if err := s.start(g, pinned, before); err != nil {
+		return nil, abandon(s.entry, o, pinned.Existed, err)
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.guards[s.entry.Name] = s
+	return s, nil
+}
+
+// abandon removes a new guard that is not whole, and says what a failed start has left.
+func abandon(entry registry.Entry, o guard.Options, existed bool, cause error) error {
+	enforcing, _ := registry.IsEnforcing(o.Group)
+	switch {
+	case !existed && (!enforcing || entry.IsRun()):
+		return errors.Join(cause, registry.Discard(entry))
+	case !enforcing:
+		return fmt.Errorf("%w; %s is NOT fully guarded", cause, entry)
+	default:
+		return fmt.Errorf("%w; the guard on %s stays", cause, entry)
+	}
+}
+
+// Guards returns the guards that this process serves.
+func (d *Daemon) Guards() []*Served {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return slices.Collect(maps.Values(d.guards))
+}
+
+func (d *Daemon) forget(s *Served) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.guards[s.entry.Name] == s {
+		delete(d.guards, s.entry.Name)
+	}
+}
+
+// Remove stops serving the guard of a cgroup that has emptied or is gone, and removes the guard.
+func (d *Daemon) Remove(cgroupName string) error {
+	d.mu.Lock()
+	s := d.guards[cgroupName]
+	d.mu.Unlock()
+	if s != nil {
+		s.Close()
+	}
+	return registry.Discard(registry.Entry{Name: cgroupName})
+}
+
+// Close stops serving every guard. They all stay in force.
+func (d *Daemon) Close() {
+	close(d.closed)
+	var closing sync.WaitGroup
+	for _, s := range d.Guards() {
+		closing.Go(s.Close)
+	}
+	closing.Wait()
 }

@@ -3,93 +3,67 @@
 package daemon
 
 import (
+	"context"
+	"errors"
 	"fmt"
-	"net/netip"
-	"slices"
+	"runtime"
 
-	"github.com/egressd/egressd/internal/advice/explain"
 	"github.com/egressd/egressd/internal/control"
-	"github.com/egressd/egressd/internal/guard/prompts"
-	"github.com/egressd/egressd/internal/host/sockets"
+	"github.com/egressd/egressd/internal/event"
 	"github.com/egressd/egressd/policy"
 )
 
+// handler answers on one guard's control socket. It implements control.Handler.
+type handler struct{ served *Served }
+
+// Follow implements control.Handler.
+func (h handler) Follow(all bool) (*event.Subscription, func()) { return h.served.Guard().Follow(all) }
+
 // Handle implements control.Handler.
-func (d *Daemon) Handle(request control.Request) (reply control.Reply, err error) {
+func (h handler) Handle(peer control.Peer, request control.Request) (reply control.Reply, err error) {
+	g := h.served.Guard()
+	if !request.Op.OnlyReads() && request.Op != control.OpRelayed {
+		request.By = author(peer, request)
+	}
 	switch request.Op {
 	case control.OpFile:
-		reply.File = &control.PolicyFile{Path: d.currentIntent().loaded.File, ReadOnce: d.readOnce}
-		reply.Started = d.started
+		reply.File, reply.Started = g.Files(), g.Started()
 	case control.OpStatus:
-		reply.Status, err = d.status()
+		if reply.Status, err = g.Status(); err == nil {
+			reply.Status.Daemon.Goroutines, reply.Status.Daemon.LiveBytes = runtime.NumGoroutine(), liveBytes()
+		}
 	case control.OpExplain:
-		reply.Explanations, err = d.explain(request.Targets)
+		reply.Explanations, err = g.Explain(request.Targets)
 	case control.OpSuggest:
-		reply.Lines, err = d.suggest(request.Since)
+		reply.Lines, err = g.Suggest(request.Since)
 	case control.OpExits:
-		d.surveyExits() // a sandbox is about to hide them
-		reply.Lines = d.Exits()
+		reply.Lines = g.Exits()
 	case control.OpQuestions:
-		reply.Questions = d.board.Questions()
+		reply.Questions = g.Questions()
 	case control.OpReload:
-		return d.Reload(request)
+		return g.Reload(request)
 	case control.OpAllowFor:
-		return d.allowFor(request.Rule, request.For)
+		return g.AllowFor(request.Rules, request.For, request.By)
 	case control.OpPause:
-		reply.Lines, err = d.pause(request.For)
+		return g.Pause(request.For, request.By)
 	case control.OpApprove:
-		reply.Lines, err = d.answer(request.Rule, prompts.Approved)
+		return g.Answer(request.Rule, policy.Allow, request.By)
 	case control.OpRefuse:
-		reply.Lines, err = d.answer(request.Rule, prompts.Refused)
+		return g.Answer(request.Rule, policy.Deny, request.By)
 	case control.OpStop:
-		d.stop()
+		go h.served.close(Detached)
 	case control.OpUpgrade:
-		err = d.beginUpgrade()
+		if h.served.daemon.upgrade == nil {
+			return reply, errors.New("this daemon is upgraded only by whatever started it")
+		}
+		return h.served.daemon.upgrade(h.served)
 	case control.OpRelayed:
-		reply.Decision = d.answerPredecessor(*request.Relayed)
+		if request.Relayed != nil {
+			decision := g.Gateways().DecideForPredecessor(context.Background(), *request.Relayed)
+			reply.Decision = control.Verdict{Verdict: decision.Verdict, Reason: decision.Reason, Check: decision.Check}
+		}
 	default:
-		err = fmt.Errorf("the daemon does not know the request %q: restart it, as it is older than this command", request.Op)
+		err = fmt.Errorf("the daemon does not know the request %q: run `egressd upgrade`, as it is older than this command", request.Op)
 	}
 	return reply, err
-}
-
-func (d *Daemon) currentIntent() intent {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.intent
-}
-
-func (d *Daemon) explain(targets []string) ([]explain.Explanation, error) {
-	explanations, err := explain.All(d.Policy(), targets, d.ownListeners())
-	for i := range explanations {
-		e := &explanations[i]
-		e.Cgroup = d.entry.Name
-		if name := d.grants.Name(e.Addr); name != "" && e.Step == policy.StepOtherwise {
-			e.Notes = append(e.Notes, "a client that goes by the name "+name+", which has this address, gets that name's verdict")
-		}
-	}
-	return explanations, err
-}
-
-// ownListeners returns a test for whether one of the agent's TCP servers is at a target.
-func (d *Daemon) ownListeners() func(policy.Target) bool {
-	var listeners []netip.AddrPort
-	home := d.outposts.home.ns
-	d.warnOnce(sockets.Each(home, d.kernel, nil, func(socket sockets.Socket) {
-		if socket.Listening {
-			listeners = append(listeners, socket.ID.Local)
-		}
-	}))
-	local, _ := home.Addresses()
-	return func(t policy.Target) bool {
-		if t.Proto == policy.Unix {
-			return !IsExit(d.cgroup(), t.Host)
-		}
-		addr := policy.FoldAddr(t.Addr)
-		isLocal := t.Host == "localhost" || addr.IsLoopback() || slices.Contains(local, addr)
-		return isLocal && t.Proto.Transport() == policy.TCP && slices.ContainsFunc(listeners, func(at netip.AddrPort) bool {
-			takesAll := at.Addr().IsUnspecified() && (at.Addr().Is6() || !addr.Is6())
-			return at.Port() == t.Port && (takesAll || at.Addr() == addr || t.Host != "" && at.Addr().IsLoopback())
-		})
-	}
 }

@@ -3,65 +3,119 @@
 package daemon
 
 import (
-	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
 	"time"
 
-	"github.com/egressd/egressd/internal/config"
+	"golang.org/x/sys/unix"
+
 	"github.com/egressd/egressd/internal/control"
-	"github.com/egressd/egressd/internal/gateway/relay"
-	"github.com/egressd/egressd/policy"
+	"github.com/egressd/egressd/internal/gateway"
+	"github.com/egressd/egressd/internal/registry"
 )
 
-// The connections in the relay live in the daemon's memory. So an upgraded daemon gives up all but
-// those, and puts each question about them to its successor.
-const (
-	successorPatience = 10 * time.Second
-	successorPoll     = 20 * time.Millisecond
-	// recheckEvery bounds how long a connection of the old daemon outlives its rule.
-	recheckEvery = 250 * time.Millisecond
-)
-
-func (d *Daemon) beginUpgrade() error {
-	if d.entry.IsRun() {
-		return errors.New("the daemon of an `egressd run` ends with its command")
+// Upgrade has a guard's daemon start again from its replaced binary, and returns once the new one
+// serves. Its error is control.ErrNoDaemon if there is none to upgrade.
+func Upgrade(entry registry.Entry) error {
+	before, err := entry.Insist(control.Request{Op: control.OpFile})
+	if err != nil {
+		return err
 	}
-	if _, err := config.Load(d.currentIntent().sources); err != nil {
-		return fmt.Errorf("%w\nthe daemon of %s stays as it is, since a new one could not start", err, d.entry.Name)
+	if _, err := os.Stat(entry.HandoverSocket()); errors.Is(err, fs.ErrNotExist) {
+		withdraw, err := handOverFor(entry, before.PID)
+		if err != nil {
+			return staysAsItIs(entry, err)
+		}
+		defer withdraw()
 	}
-	d.upgrading.Store(true)
-	d.stop()
+	reply, err := control.Call(entry, control.Request{Op: control.OpUpgrade})
+	if errors.Is(err, control.ErrNoDaemon) {
+		return fmt.Errorf("%s stays guarded, but its daemon ended during the upgrade: start it with `%s`", entry, entry.Restart())
+	} else if err != nil {
+		return err
+	}
+	serves := func(pid int) bool {
+		now, err := control.Call(entry, control.Request{Op: control.OpFile})
+		return err == nil && !now.Started.Equal(before.Started) && (pid == 0 || now.PID == pid)
+	}
+	if !within(handoverPatience, func() bool { return serves(0) }) {
+		return fmt.Errorf("%s stays guarded, but its new daemon did not start, so lookups fail: see the daemon's output", entry)
+	}
+	if reply.SettlesIn != 0 && within(handoverPatience, func() bool { return serves(reply.SettlesIn) }) {
+		within(time.Second, func() bool { return unix.Kill(reply.Successor, 0) != nil })
+	}
 	return nil
 }
 
-// Upgrading reports whether the daemon was asked to make way for a new one. After Close, the caller
-// starts that, and calls Linger if it is still Carrying.
-func (d *Daemon) Upgrading() bool { return d.upgrading.Load() }
-
-// Carrying reports whether the relay has connections that would end with this process.
-func (d *Daemon) Carrying() bool { return d.relay.Carries(func(relay.Request) bool { return true }) }
-
-// Linger holds the remaining connections to the successor's policy until the last has ended.
-func (d *Daemon) Linger() {
-	for ; d.Carrying(); time.Sleep(recheckEvery) {
-		d.relay.Recheck()
-	}
-	d.relay.Close()
-}
-
-// askSuccessor refuses if no daemon answers in time.
-func (d *Daemon) askSuccessor(ctx context.Context, question control.Relayed) policy.Decision {
-	for deadline := time.Now().Add(successorPatience); ; time.Sleep(successorPoll) {
-		reply, err := control.Call(d.entry, control.Request{Op: control.OpRelayed, Relayed: &question})
-		if !errors.Is(err, control.ErrNoDaemon) || ctx.Err() != nil || time.Now().After(deadline) {
-			return reply.Decision
+func within(limit time.Duration, done func() bool) bool {
+	for deadline := time.Now().Add(limit); !done(); time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			return false
 		}
 	}
+	return true
 }
 
-func (d *Daemon) answerPredecessor(q control.Relayed) policy.Decision {
-	decision := (&relayed{outpost: d.outposts.home, client: q.Client}).answer(d.stopping, q.Question, q.Request)
-	decision.Rule = nil
-	return decision
+// handOverFor stands in for a daemon of the first release, which closes its listeners and starts
+// its successor with no check. This process tries the new binary first, and keeps the listeners
+// open until the successor asks for them.
+func handOverFor(entry registry.Entry, pid int) (withdraw func(), _ error) {
+	proc := "/proc/" + strconv.Itoa(pid)
+	binary, binaryErr := os.Readlink(proc + "/exe")
+	line, lineErr := os.ReadFile(proc + "/cmdline")
+	if err := errors.Join(binaryErr, lineErr); err != nil {
+		return nil, err
+	}
+	trial := exec.Command(strings.TrimSuffix(binary, " (deleted)"), strings.Split(strings.TrimSuffix(string(line), "\x00"), "\x00")[1:]...)
+	trial.Dir = proc + "/cwd"
+	if err := startAndAwait(trial, trialWord); err != nil {
+		return nil, err
+	}
+	_ = trial.Wait() // it has reported
+	listeners, err := listenersOf(pid)
+	if err != nil {
+		return nil, err
+	}
+	left := inheritance{listeners: listeners}
+	offer, err := listenForSuccessor(entry)
+	if err != nil {
+		left.closeSockets()
+		return nil, err
+	}
+	offered, _ := os.Stat(entry.HandoverSocket())
+	go eachSuccessor(offer, func(next successor) { _ = next.give(left) }) // the caller sees whether it serves
+	return func() {
+		offer.Close()
+		left.closeSockets()
+		if now, err := os.Stat(entry.HandoverSocket()); err == nil && os.SameFile(offered, now) {
+			os.Remove(entry.HandoverSocket())
+		}
+	}, nil
+}
+
+// listenersOf copies the gateways' listeners out of a process.
+func listenersOf(pid int) (listeners []*os.File, _ error) {
+	process, err := unix.PidfdOpen(pid, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(process)
+	descriptors, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))
+	for _, descriptor := range descriptors {
+		number, _ := strconv.Atoi(descriptor.Name())
+		if fd, err := unix.PidfdGetfd(process, number, 0); err == nil {
+			file := os.NewFile(uintptr(fd), "listener")
+			if _, isListener := gateway.TagOf(file); isListener {
+				listeners = append(listeners, file)
+			} else {
+				file.Close()
+			}
+		}
+	}
+	return listeners, err
 }

@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/egressd/egressd/cgroup"
-	"github.com/egressd/egressd/internal/daemon"
 	"github.com/egressd/egressd/internal/host/container"
 	"github.com/egressd/egressd/internal/host/unixsockets"
 	"github.com/egressd/egressd/internal/registry"
@@ -155,6 +154,6 @@ func (r *report) rawSockets(group cgroup.Group) {
 		r.add("raw-sockets", OK, "no process in it can send packets past the hooks", "")
 		return
 	}
-	message, fix, _ := strings.Cut(daemon.RawSocketWarning(names), "; ")
+	message, fix, _ := strings.Cut(container.RawSocketWarning(names), "; ")
 	r.add("raw-sockets", Fail, message, fix)
 }

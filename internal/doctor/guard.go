@@ -13,7 +13,7 @@ import (
 
 	"github.com/egressd/egressd/cgroup"
 	"github.com/egressd/egressd/internal/control"
-	"github.com/egressd/egressd/internal/daemon"
+	"github.com/egressd/egressd/internal/host/unixsockets"
 	"github.com/egressd/egressd/internal/registry"
 	"github.com/egressd/egressd/loader"
 	"github.com/egressd/egressd/policy"
@@ -25,7 +25,7 @@ const nowhere = "127.101.103.100:53"
 func (r *report) examineGuard(guard registry.Entry) {
 	restart := "run `" + guard.Restart() + "`"
 	group, groupErr := cgroup.Resolve(guard.Name)
-	status, err := daemon.Inspect(guard.Name)
+	status, err := registry.Inspect(guard.Name)
 	if !r.require("hooks", errors.Join(groupErr, err)) {
 		return
 	}
@@ -43,7 +43,7 @@ func (r *report) examineGuard(guard registry.Entry) {
 	reply, err := control.Call(guard, control.Request{Op: control.OpExits})
 	if err != nil {
 		r.add("daemon", Fail, "its daemon is not running, so lookups fail", restart)
-		reply.Lines = daemon.DefaultExits(group)
+		reply.Lines = unixsockets.DefaultExits(group)
 	}
 	r.rawSockets(group) // before the probe, which is such a process
 	r.require("proof", r.proveLiveGuard(group, status, err == nil))

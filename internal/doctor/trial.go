@@ -14,7 +14,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/egressd/egressd/cgroup"
-	"github.com/egressd/egressd/internal/daemon"
 	"github.com/egressd/egressd/internal/guard/grants"
 	"github.com/egressd/egressd/internal/host/boottime"
 	"github.com/egressd/egressd/internal/host/netns"
@@ -40,8 +39,8 @@ func (r *report) proveTrialGuard() (err error) {
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, group.Destroy(), daemon.Detach(registry.Entry{Name: group.Name})) }()
-	if _, err := daemon.Seal(group); err != nil {
+	defer func() { err = errors.Join(err, group.Destroy(), registry.Detach(registry.Entry{Name: group.Name})) }()
+	if _, err := registry.Seal(group); err != nil {
 		return err
 	}
 	if err := grantListedName(group); err != nil {

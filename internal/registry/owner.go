@@ -68,7 +68,7 @@ func Visible(uid int) []Entry {
 // SetOwner records the owner of a run whose guard is about to start. Without a Name, the run is
 // named after its folder.
 func (e Entry) SetOwner(owner Owner) error {
-	return Exclusively(func() error {
+	return amongAllGuards(func() error {
 		taken := runNames(owner.UID)
 		switch {
 		case len(taken) >= maxRuns && owner.UID != 0:

@@ -1,7 +1,7 @@
 //go:build linux
 
-// Package registry knows which guards this machine has, and where each keeps its files.
-// Listing them needs no root.
+// Package registry knows which guards this machine has and where each keeps its files, and does
+// what needs no daemon: it seals, inspects and detaches them. Listing them needs no root.
 package registry
 
 import (
@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net"
 	"os"
 	"os/user"
 	"path"
@@ -21,6 +22,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/egressd/egressd/cgroup"
+	"github.com/egressd/egressd/internal/control"
 	"github.com/egressd/egressd/internal/printable"
 	"github.com/egressd/egressd/loader"
 )
@@ -30,11 +32,13 @@ const (
 	nameFile    = "cgroup"
 	restartFile = "restart"
 	// ReadersGroup may follow events and read the status without root.
-	ReadersGroup = "egressd"
+	ReadersGroup = control.ReadersGroup
 )
 
 // Entry is the folder of one guard, by its cgroup's name.
 type Entry struct{ Name string }
+
+func (e Entry) String() string { return e.Name }
 
 // The folder's name is a hash, because a socket's path must be short.
 func (e Entry) path(file string) string {
@@ -43,6 +47,9 @@ func (e Entry) path(file string) string {
 
 // Socket is the path of the daemon's control socket.
 func (e Entry) Socket() string { return e.path("control.sock") }
+
+// HandoverSocket is where a new daemon asks for the listeners of the one before.
+func (e Entry) HandoverSocket() string { return e.path("handover.sock") }
 
 // StateFile holds what must outlive the daemon but not the boot.
 func (e Entry) StateFile() string { return e.path("state.json") }
@@ -92,14 +99,26 @@ func makePublicFolder(dir string) error {
 }
 
 // List returns every guard, sorted. Those of commands that have ended are left out.
-func List() []Entry {
-	return slices.DeleteFunc(All(), func(e Entry) bool {
-		if !e.IsRun() {
-			return false
-		}
-		group, err := cgroup.Resolve(e.Name)
-		return err == nil && group.ID == 0
-	})
+func List() []Entry { return slices.DeleteFunc(All(), Entry.isEndedRun) }
+
+// isEndedRun reports whether the guard is that of a `run` which has no process and no daemon left.
+// Only root can test a lock, so it goes by the control socket.
+func (e Entry) isEndedRun() bool {
+	if !e.IsRun() {
+		return false
+	}
+	group, err := cgroup.Resolve(e.Name)
+	if err != nil || group.ID == 0 {
+		return err == nil
+	}
+	if events, err := os.ReadFile(filepath.Join(group.Path, "cgroup.events")); err == nil && !strings.Contains(string(events), "populated 0") {
+		return false
+	}
+	conn, err := net.Dial("unix", e.Socket())
+	if err == nil {
+		conn.Close()
+	}
+	return errors.Is(err, unix.ECONNREFUSED) || errors.Is(err, fs.ErrNotExist)
 }
 
 // All is List with the leftovers of commands that have ended.
@@ -143,44 +162,6 @@ func MayChange(pid, uid int) error {
 		return fmt.Errorf("a process under the guard on %s cannot do this: run it from outside", guard.Name)
 	}
 	return err
-}
-
-// ErrHasDaemon is the error of Claim for a guard whose daemon is running.
-var ErrHasDaemon = errors.New("its daemon is running")
-
-// Claim makes the caller the guard's one daemon, until it closes the file or ends.
-func (e Entry) Claim() (*os.File, error) {
-	file, err := lock(e.path("daemon.lock"), unix.LOCK_NB)
-	if errors.Is(err, unix.EWOULDBLOCK) {
-		return nil, ErrHasDaemon
-	}
-	return file, err
-}
-
-// Exclusively calls f while no other egressd process adds, attaches or removes a guard.
-func Exclusively(f func() error) error {
-	if err := makePublicFolder(root); err != nil {
-		return err
-	}
-	file, err := lock(filepath.Join(root, "guards.lock"), 0)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	return f()
-}
-
-// Only root can open a lock, or the agent could hold it.
-func lock(path string, flags int) (*os.File, error) {
-	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX|flags); err != nil {
-		file.Close()
-		return nil, fmt.Errorf("lock %s: %w", path, err)
-	}
-	return file, nil
 }
 
 // ShareWithReaders gives a file to ReadersGroup, if this machine has it, and sets its mode.

@@ -40,6 +40,7 @@ type job struct {
 	eager bool
 	// heldToEnd is set if the terminal was taken back after the command had ended.
 	heldToEnd bool
+	continued func() // Spec.Continued
 }
 
 func newJob(group cgroup.Group, init link) *job {
@@ -104,7 +105,9 @@ func (j *job) stopped(sig syscall.Signal) {
 	if held || wantsTerminal(sig) {
 		signalNeighbours(sig)
 	}
-	suffer(sig)
+	if suffer(sig); j.continued != nil {
+		j.continued()
+	}
 	if wantsTerminal(sig) && !j.tty.ours() {
 		time.Sleep(orphanPause)
 	}

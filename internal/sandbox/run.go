@@ -58,6 +58,9 @@ type Spec struct {
 	Emptied []string
 	// Notify, if set, gets each sentence that the user should read.
 	Notify func(string)
+	// Continued, if set, is called when this process is continued after a stop. The
+	// command stays stopped until it returns.
+	Continued func()
 }
 
 // ignoredAtStart holds the signals that egressd's caller had it ignore, as nohup does.

@@ -34,6 +34,7 @@ func supervise(p plan, group cgroup.Group, spec Spec) (status int, err error) {
 	}
 	defer socket.Close()
 	j := newJob(group, newLink(socket))
+	j.continued = spec.Continued
 	defer unix.Close(int(j.tty))
 	p.Foreground = j.shouldLend()
 	_ = j.init.Encode(p) // if the init has died, the wait tells how

@@ -25,7 +25,7 @@ const (
 func (f *Filter) offerHosts(s *system) (due time.Duration) {
 	now, wait := f.timing.now(), renewEvery
 	for name, addrs := range s.hosts {
-		q := s.about(Query{Type: miekg.TypeA, Namespace: f.options.Namespace}, name, "")
+		q := s.about(Query{Type: miekg.TypeA}, name, "")
 		if _, err := f.guard.Grant(q, slices.Clone(addrs), 0); err != nil {
 			wait = firstRetry
 		}
@@ -102,8 +102,8 @@ func (f *Filter) resolveAhead(ctx context.Context, s *system, name string) (reso
 	}
 	found, faulty := false, false
 	for _, qtype := range []uint16{miekg.TypeA, miekg.TypeAAAA} {
-		l := &lookup{name: name, system: s, query: s.about(Query{Type: qtype, Namespace: f.options.Namespace}, name, "")}
-		a, err := f.ask(ctx, l, f.timing.lookup)
+		l := &lookup{guard: f.guard, name: name, system: s, query: s.about(Query{Type: qtype}, name, "")}
+		a, err := f.find(ctx, l, f.timing.lookup)
 		if err == nil && ctx.Err() == nil {
 			found = found || len(a.addrs) > 0
 			_, err = f.grant(l, a, f.timing.now())

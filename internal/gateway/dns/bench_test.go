@@ -66,7 +66,7 @@ func BenchmarkMemory(b *testing.B) {
 		conn := must(net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.MustParseAddrPort(address+":53"))))
 		b.Cleanup(func() { idle.Close(); _ = conn.Close() })
 		idle.Reset(nil)
-		go idle.ServeUDP(conn)
+		go idle.ServeUDP(conn, &Site{})
 		dial(b, "udp", address).send("localhost").receive()
 	}
 	b.ReportMetric((live()-full)/filters, "idle-KiB")

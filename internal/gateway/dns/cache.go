@@ -57,6 +57,22 @@ func (c *cache) reply(key []byte, now time.Duration) (*reply, uint64) {
 	return nil, c.epoch
 }
 
+// searchTime is about the longest that a resolver takes to go through its search list.
+const searchTime = 2 * time.Second
+
+func (c *cache) hadNoRecords(key []byte, now time.Duration) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	p := c.replies.peek(string(key))
+	return p != nil && len(p.ttlAt) == 0 && now < p.expires+searchTime
+}
+
+func (c *cache) currentEpoch() uint64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.epoch
+}
+
 // store keeps the reply to l, whose addresses were granted to owners. It does
 // not if a flush or a new owner has overtaken it.
 func (c *cache) store(l *lookup, p *reply, owners []owner, now time.Duration) {

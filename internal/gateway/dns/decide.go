@@ -33,20 +33,29 @@ func (f *Filter) handle(r *request, packet []byte, now time.Duration) *reply {
 // decide is handle for a parsed request, but leaves a Hold to its caller.
 func (f *Filter) decide(r *request, now time.Duration) (*reply, Ruling) {
 	f.follow(now)
+	if r.site.Isolated != nil && r.site.Isolated() {
+		return notOurs, Ruling{Action: Stranger}
+	}
+	if observe := r.site.Observer.Load(); observe != nil {
+		(*observe)(r.query())
+	}
+	if p := f.answerLocally(r); p != nil {
+		return p, Ruling{Action: Resolve}
+	}
 	cached, epoch := f.cache.reply(r.key, now)
 	if cached != nil {
 		return cached, Ruling{Action: Resolve}
 	}
 	// Read after the epoch, so that old files never fill a new cache.
-	system, name := f.files.current.Load(), r.name()
-	q := Query{Type: r.qtype(), Client: r.client, TCP: r.stream != nil, Namespace: f.options.Namespace}
-	if p := f.unjudged(r, system, system.about(q, name, "")); p != nil {
-		return p, Ruling{Action: Resolve}
+	system, q := f.files.current.Load(), r.query()
+	name := q.Name
+	if r.qclass() == miekg.ClassINET && isHostName(name) && isLocalhost(name) {
+		return fixedAnswer(name, q.Type, loopback).reply(0), Ruling{Action: Resolve}
 	}
-	q, ruling := f.judge(system, q, name, now)
+	q, ruling := f.judge(r.site.Guard, system, q, now)
 	switch ruling.Action {
 	case Resolve, ResolveOnce:
-		l := lookup{name: name, query: q, system: system}
+		l := lookup{guard: r.site.Guard, name: name, query: q, system: system, until: ruling.Until}
 		l.epoch, l.once = epoch, ruling.Action == ResolveOnce
 		return f.resolve(r, l, now), ruling
 	case Hold:
@@ -58,39 +67,35 @@ func (f *Filter) decide(r *request, now time.Duration) (*reply, Ruling) {
 	return blocked, ruling
 }
 
-// unjudged answers for localhost and Options.Local, and is nil for other names.
-func (f *Filter) unjudged(r *request, s *system, q Query) *reply {
-	if r.qclass() != miekg.ClassINET || !isHostName(q.Name) {
+// answerLocally answers for the names of Site.Local, and is nil for others. It comes before the
+// cache, which other sites fill too.
+func (f *Filter) answerLocally(r *request) *reply {
+	if r.site.Local == nil || r.qclass() != miekg.ClassINET {
 		return nil
 	}
-	if isLocalhost(q.Name) {
-		return fixedAnswer(q.Name, q.Type, loopback).reply(0)
+	q, s := r.query(), f.files.current.Load()
+	if !isHostName(q.Name) || isLocalhost(q.Name) {
+		return nil
 	}
-	if addrs := f.local(q.Name); len(addrs) > 0 {
-		return f.grantFixed(lookup{name: q.Name, query: q, system: s}, addrs)
+	if addrs := r.site.Local(q.Name); len(addrs) > 0 {
+		return f.grantFixed(lookup{guard: r.site.Guard, name: q.Name, query: s.about(q, q.Name, ""), system: s}, addrs)
 	}
 	return nil
 }
 
-func (f *Filter) local(name string) []netip.Addr {
-	if f.options.Local == nil {
-		return nil
-	}
-	return f.options.Local(name)
-}
-
-// judge rules on name as the hop of each name that leads to it, and then as
+// judge rules on q.Name as the hop of each name that leads to it, and then as
 // itself. It returns the query that the ruling is on.
-func (f *Filter) judge(s *system, q Query, name string, now time.Duration) (Query, Ruling) {
+func (f *Filter) judge(guard Guard, s *system, q Query, now time.Duration) (Query, Ruling) {
+	name := q.Name
 	for _, o := range f.cache.owners(name, now) {
 		q = s.about(q, o.name, name)
-		if ruling := f.guard.Judge(q); ruling.Action != Refuse {
+		if ruling := guard.Judge(q); ruling.Action != Refuse {
 			return q, ruling
 		}
 		f.cache.dropOwner(name, o.name, now)
 	}
 	q = s.about(q, name, "")
-	return q, f.guard.Judge(q)
+	return q, guard.Judge(q)
 }
 
 // resolve answers a query that the Guard has let through.
@@ -138,6 +143,15 @@ func (f *Filter) hold(r *request, wait <-chan struct{}) *reply {
 	return nil
 }
 
+// abandoned is the reply when the filter closes first. It sends a UDP client to TCP, where the
+// next daemon may answer.
+func (r *request) abandoned() *reply {
+	if r.stream == nil {
+		return useTCP
+	}
+	return failed
+}
+
 func (f *Filter) holdOnStream(r *request, wait <-chan struct{}) *reply {
 	if !r.stream.held.take(1, maxHeldOnStream) {
 		return failed
@@ -161,7 +175,7 @@ func (f *Filter) await(r *request, wait <-chan struct{}, timeout <-chan time.Tim
 			r.send(r, useTCP)
 			return
 		case <-left:
-			r.send(r, failed)
+			r.send(r, r.abandoned())
 			return
 		case <-wait:
 		}

@@ -18,7 +18,7 @@ func TestRefusedNameNeverLeaves(t *testing.T) {
 		equal(t, "options", m.IsEdns0().Option, []miekg.EDNS0{&miekg.EDNS0_EDE{InfoCode: miekg.ExtendedErrorCodeBlocked}})
 		judged := r.guard.judged.all()
 		equal(t, "query", judged[len(judged)-1], Query{
-			Name: "evil.example", Type: miekg.TypeA, TCP: network == "tcp", Namespace: 7,
+			Name: "evil.example", Type: miekg.TypeA, TCP: network == "tcp",
 			Client: netip.MustParseAddrPort(c.LocalAddr().String()),
 		})
 	}
@@ -152,7 +152,7 @@ func TestLocalhostNeedsNoGuard(t *testing.T) {
 
 func TestLocalNamesAreGrantedButNotJudged(t *testing.T) {
 	r := newRig(t, func(r *rig) {
-		r.filter.options.Local = func(name string) []netip.Addr {
+		r.site.Local = func(name string) []netip.Addr {
 			return map[string][]netip.Addr{"db.test": {netip.MustParseAddr("192.0.2.9"), netip.MustParseAddr("10.0.0.9")}}[name]
 		}
 	})

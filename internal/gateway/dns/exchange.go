@@ -33,15 +33,15 @@ func newQuery(question []byte, edns bool) []byte {
 }
 
 // exchange asks one server, over TCP if its answer does not fit a datagram.
-func (f *Filter) exchange(ctx context.Context, address, name string, qtype uint16) (*answer, error) {
+func exchange(ctx context.Context, address, name string, qtype uint16) (*answer, error) {
 	question, edns := newQuestion(name, qtype), true
-	m, err := f.roundTrip(ctx, "udp", address, newQuery(question, edns))
+	m, err := roundTrip(ctx, "udp", address, newQuery(question, edns))
 	if err == nil && m.Rcode == miekg.RcodeFormatError { // a server from before EDNS
 		edns = false
-		m, err = f.roundTrip(ctx, "udp", address, newQuery(question, edns))
+		m, err = roundTrip(ctx, "udp", address, newQuery(question, edns))
 	}
 	if err == nil && m.Truncated {
-		m, err = f.roundTrip(ctx, "tcp", address, newQuery(question, edns))
+		m, err = roundTrip(ctx, "tcp", address, newQuery(question, edns))
 	}
 	if err != nil {
 		return nil, err
@@ -55,8 +55,8 @@ func (f *Filter) exchange(ctx context.Context, address, name string, qtype uint1
 func isFailure(rcode int) bool { return rcode != miekg.RcodeSuccess && rcode != miekg.RcodeNameError }
 
 // roundTrip uses a socket of its own, so that a forger must guess its port.
-func (f *Filter) roundTrip(ctx context.Context, network, address string, query []byte) (*miekg.Msg, error) {
-	conn, err := f.options.Dial(ctx, network, address)
+func roundTrip(ctx context.Context, network, address string, query []byte) (*miekg.Msg, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, network, address)
 	if err != nil {
 		return nil, err
 	}

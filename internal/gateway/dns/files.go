@@ -51,7 +51,7 @@ func (f *Filter) reread() *system {
 	}
 	resolv, newResolv := fl.resolv.poll(filepath.Join(f.options.Etc, "resolv.conf"))
 	if newResolv || last == nil {
-		next.servers, next.search = parseResolvConf(resolv)
+		next.servers, next.search = parseResolvConf(resolv, f.options.Search...)
 	}
 	hosts, newHosts := fl.hosts.poll(filepath.Join(f.options.Etc, "hosts"))
 	if newHosts {

@@ -3,7 +3,7 @@ package dns
 import (
 	"cmp"
 	"context"
-	"net"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -34,7 +34,7 @@ type timing struct {
 	tick time.Duration
 }
 
-// Filter answers the DNS queries of one network namespace.
+// Filter answers the DNS queries of one guard.
 type Filter struct {
 	guard   Guard
 	options Options
@@ -51,18 +51,18 @@ type Filter struct {
 
 	ctx    context.Context // ends at Close
 	cancel context.CancelFunc
+	// reading ends first, at Drain.
+	reading     context.Context
+	stopReading context.CancelFunc
 
 	mu       sync.Mutex // orders busy.Add before Close's Wait, and guards stopKeep
 	busy     sync.WaitGroup
 	stopKeep context.CancelFunc // ends the background work of the last Reset
 }
 
-// New returns a filter that asks guard. It starts nothing and reads nothing.
+// New returns a filter that asks guard about the names that it resolves ahead. It starts nothing and reads nothing.
 func New(guard Guard, o Options) *Filter {
 	o.Etc = cmp.Or(o.Etc, "/etc")
-	if o.Dial == nil {
-		o.Dial = new(net.Dialer).DialContext
-	}
 	f := &Filter{
 		guard:   guard,
 		options: o,
@@ -79,6 +79,7 @@ func New(guard Guard, o Options) *Filter {
 	}
 	f.listed.Store(newNameSet(nil))
 	f.ctx, f.cancel = context.WithCancel(context.Background())
+	f.reading, f.stopReading = context.WithCancel(f.ctx)
 	return f
 }
 
@@ -106,6 +107,32 @@ func (f *Filter) Reset(ahead []string) {
 	if names := aheadNames(ahead); len(names) > 0 {
 		f.busy.Go(func() { f.keepAhead(ctx, names) })
 	}
+}
+
+// Drain leaves further datagrams in their sockets, for another Filter to read, and waits at most
+// limit for the queries in hand to be answered.
+func (f *Filter) Drain(limit time.Duration) {
+	f.stopReading()
+	for deadline := time.Now().Add(limit); time.Now().Before(deadline); {
+		if time.Sleep(time.Millisecond); f.flights.isIdle() && f.streams.isIdle() {
+			return
+		}
+	}
+}
+
+// Search returns the search suffixes, each with a leading dot.
+func (f *Filter) Search() []string { return f.files.current.Load().search }
+
+// Hosts returns the entries of the hosts file, which the caller must not change.
+func (f *Filter) Hosts() map[string][]netip.Addr { return f.reread().hosts }
+
+// HadNoRecords reports whether a query for name has just had an empty answer, after which a
+// resolver goes on to its search list.
+func (f *Filter) HadNoRecords(name string, qtype uint16) bool {
+	if addrs := f.files.current.Load().hosts[name]; len(addrs) > 0 && isAddress(qtype) {
+		return len(fixedAnswer(name, qtype, addrs).addrs) == 0
+	}
+	return !isOrdinary(qtype) || f.cache.hadNoRecords(newQuestion(name, qtype), f.timing.now())
 }
 
 // Close abandons all lookups and ends ServeUDP and ServeTCP. Once it has

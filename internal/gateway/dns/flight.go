@@ -23,7 +23,9 @@ type lookupID struct {
 // lookup is a question that the Guard has let through.
 type lookup struct {
 	lookupID
-	name   string // as asked: query.Hop, if there is one
+	guard  Guard
+	until  time.Duration // Ruling.Until
+	name   string        // as asked: query.Hop, if there is one
 	query  Query
 	system *system
 	listed bool
@@ -91,16 +93,41 @@ func (f *Filter) join(r *request, l lookup, now time.Duration) *reply {
 
 func (f *Filter) work(in *lane, current *flight) {
 	for current != nil {
-		p := failed
-		if a, err := f.ask(f.ctx, &current.lookup, current.deadline-f.timing.now()); err == nil {
-			p = f.conclude(&current.lookup, a)
-		}
+		p := f.fly(current)
 		next := f.flights.land(in, current)
 		for _, r := range current.waiting {
-			r.send(r, p)
+			if p == failed && f.ctx.Err() != nil {
+				r.send(r, r.abandoned())
+			} else {
+				r.send(r, p)
+			}
 		}
 		current = next
 	}
+}
+
+// fly puts a flight's question upstream. One that has waited in the queue past its ruling's
+// deadline, or past a change of policy, is judged again first.
+func (f *Filter) fly(fl *flight) *reply {
+	now := f.timing.now()
+	if !fl.once && (fl.until != 0 && now >= fl.until || f.cache.currentEpoch() != fl.epoch) {
+		q := fl.query
+		q.Again = true
+		if fl.guard.Judge(q).Action != Resolve {
+			return blocked
+		}
+	}
+	a, err := f.find(f.ctx, &fl.lookup, fl.deadline-now)
+	if err != nil {
+		return failed
+	}
+	return f.conclude(&fl.lookup, a)
+}
+
+func (fs *flights) isIdle() bool {
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	return len(fs.byID) == 0
 }
 
 // land closes done to newcomers, and returns its worker's next flight, if any.

@@ -15,10 +15,14 @@ func (f *Filter) conclude(l *lookup, a *answer) *reply {
 		return failed
 	}
 	// Where every address was refused, the Guard hears of each try.
-	if l.once || a.ttl == 0 || offered > 0 && len(a.addrs) == 0 {
+	// An empty answer is stored even with no TTL, for HadNoRecords.
+	if l.once || a.ttl == 0 && len(a.addrs) > 0 || offered > 0 && len(a.addrs) == 0 {
 		return a.reply(0)
 	}
 	expires := now + a.ttl
+	if l.until != 0 {
+		expires = min(expires, l.until)
+	}
 	for _, o := range owners {
 		expires = min(expires, o.until)
 	}
@@ -52,7 +56,7 @@ func (f *Filter) grant(l *lookup, a *answer, now time.Duration) ([]owner, error)
 		if len(a.addrs) == 0 {
 			break
 		}
-		kept, err := f.guard.Grant(q, slices.Clone(a.addrs), a.ttl)
+		kept, err := l.guard.Grant(q, slices.Clone(a.addrs), a.ttl)
 		if err != nil {
 			return nil, fmt.Errorf("grant %s: %w", q.Name, err)
 		}

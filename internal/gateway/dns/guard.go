@@ -4,9 +4,8 @@
 package dns
 
 import (
-	"context"
-	"net"
 	"net/netip"
+	"sync/atomic"
 	"time"
 )
 
@@ -21,9 +20,10 @@ type Query struct {
 	Bare string
 	Type uint16
 	// Client is zero for lookups made ahead.
-	Client    netip.AddrPort
-	TCP       bool
-	Namespace uint64
+	Client netip.AddrPort
+	TCP    bool
+	// Again marks a second look at a query that has passed. It makes no event and asks nobody.
+	Again bool
 }
 
 // Action is what to do with a query.
@@ -47,6 +47,8 @@ type Ruling struct {
 	Action Action
 	// Wait is closed when a held query is to be judged again.
 	Wait <-chan struct{}
+	// Until is when the ruling lapses, on the boot clock, or zero. No reply is cached past it.
+	Until time.Duration
 }
 
 // Guard decides for a Filter. Its methods are called concurrently, with no
@@ -65,14 +67,22 @@ type Guard interface {
 
 // Options says where a Filter finds its answers.
 type Options struct {
-	// Namespace is copied into every Query.
-	Namespace uint64
 	// Etc is the folder of resolv.conf and hosts; "" is /etc.
 	Etc string
-	// Dial connects to an upstream server; nil is a plain dial.
-	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+	// Search holds search domains that clients use besides those of resolv.conf.
+	Search []string
+}
+
+// Site is one place from which queries come: a network namespace. All the sites of a Filter share
+// its cache and its limits, so an agent gains nothing by making more.
+type Site struct {
+	Guard Guard
 	// Local gives the addresses of names that are answered without Judge or the
-	// upstream, but still pass through Grant: a container's siblings. Other
-	// queries wait while it runs. It may be nil.
+	// upstream, but still pass through Grant: a container's siblings. The site's
+	// other queries wait while it runs. It may be nil.
 	Local func(name string) []netip.Addr
+	// Isolated reports whether the site has no way out, and so gets no answers. It may be nil.
+	Isolated func() bool
+	// Observer, while it is set, sees every query, those that the cache answers too.
+	Observer atomic.Pointer[func(Query)]
 }

@@ -27,7 +27,7 @@ func TestHeldQueryTakesTheLaterRuling(t *testing.T) {
 func TestQueryCanBeHeldTwice(t *testing.T) {
 	r := newRig(t)
 	first := make(chan struct{})
-	r.guard.rulings.Store("new.example", Ruling{Hold, first})
+	r.guard.rulings.Store("new.example", Ruling{Action: Hold, Wait: first})
 	c := r.dial("udp").send("new.example")
 	r.awaitJudged(1)
 	answer := r.guard.hold("new.example")

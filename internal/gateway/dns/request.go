@@ -42,6 +42,7 @@ type request struct {
 	edns      bool
 	room      int // the largest datagram that the client takes
 
+	site   *Site
 	client netip.AddrPort
 	stream *stream // nil over UDP
 	// send delivers a reply that was not ready at once. It never blocks.
@@ -128,6 +129,10 @@ func (r *request) name() string {
 		return "."
 	}
 	return string(text[:len(text)-1])
+}
+
+func (r *request) query() Query {
+	return Query{Name: r.name(), Type: r.qtype(), Client: r.client, TCP: r.stream != nil}
 }
 
 // detach returns a copy that outlives the transport's buffers.

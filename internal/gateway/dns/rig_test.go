@@ -116,7 +116,7 @@ func (g *testGuard) rule(name string, action Action) { g.rulings.Store(name, Rul
 // hold holds name until the returned function is given the answer.
 func (g *testGuard) hold(name string) func(Action) {
 	wait := make(chan struct{})
-	g.rulings.Store(name, Ruling{Hold, wait})
+	g.rulings.Store(name, Ruling{Action: Hold, Wait: wait})
 	return func(action Action) {
 		g.rule(name, action)
 		close(wait)
@@ -251,6 +251,7 @@ type rig struct {
 	t        testing.TB
 	filter   *Filter
 	guard    *testGuard
+	site     Site
 	upstream *upstream
 	address  string
 	skipped  atomic.Int64
@@ -263,7 +264,8 @@ func newRig(t testing.TB, tweaks ...func(*rig)) *rig {
 		test.Parallel()
 	}
 	r := &rig{t: t, guard: new(testGuard), upstream: newUpstream(t, newAddress()), address: newAddress()}
-	r.filter = New(r.guard, Options{Namespace: 7, Etc: t.TempDir()})
+	r.filter = New(r.guard, Options{Etc: t.TempDir()})
+	r.site.Guard = r.guard
 	r.filter.timing = timing{
 		now:    func() time.Duration { return boottime.Now() + time.Duration(r.skipped.Load()) },
 		lookup: time.Hour, hold: time.Hour, stagger: time.Hour, idle: time.Hour, tick: 5 * time.Millisecond,
@@ -273,10 +275,10 @@ func newRig(t testing.TB, tweaks ...func(*rig)) *rig {
 		tweak(r)
 	}
 	datagrams, listener := listen(r.address)
-	go r.filter.ServeUDP(datagrams)
+	go r.filter.ServeUDP(datagrams, &r.site)
 	go func() {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
-			go r.filter.ServeTCP(conn)
+			go r.filter.ServeTCP(conn, &r.site)
 		}
 	}()
 	t.Cleanup(func() {

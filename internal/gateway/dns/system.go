@@ -43,7 +43,7 @@ func eachLine(text, comment string, visit func(first string, rest []string)) {
 
 // parseResolvConf follows resolv.conf(5): the last search or domain line wins,
 // and with no server the one on this machine is asked.
-func parseResolvConf(text string) (servers []*server, search []string) {
+func parseResolvConf(text string, moreDomains ...string) (servers []*server, search []string) {
 	const port = 53
 	var domains []string
 	eachLine(text, "#;", func(keyword string, values []string) {
@@ -61,7 +61,7 @@ func parseResolvConf(text string) (servers []*server, search []string) {
 	if len(servers) == 0 {
 		servers = []*server{{address: netip.AddrPortFrom(loopback[0], port).String()}}
 	}
-	for _, domain := range domains {
+	for _, domain := range slices.Concat(domains, moreDomains) {
 		if domain = fold(domain); isHostName(domain) {
 			search = append(search, "."+domain)
 		}

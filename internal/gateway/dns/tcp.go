@@ -48,7 +48,7 @@ type streams struct {
 
 // ServeTCP answers the queries on one accepted connection, each as soon as it
 // can, and closes it.
-func (f *Filter) ServeTCP(conn net.Conn) {
+func (f *Filter) ServeTCP(conn net.Conn, site *Site) {
 	s := &stream{
 		conn:    conn,
 		pending: make(chan struct{}, maxPipelined),
@@ -68,7 +68,7 @@ func (f *Filter) ServeTCP(conn net.Conn) {
 	}
 
 	f.busy.Go(func() { f.writeReplies(s) })
-	f.readQueries(s)
+	f.readQueries(s, site)
 	close(s.left)
 	// A client may shut its sending side and still wait for its replies.
 	for range maxPipelined {
@@ -79,8 +79,8 @@ func (f *Filter) ServeTCP(conn net.Conn) {
 
 func (s *stream) close() { _ = s.conn.Close() }
 
-func (f *Filter) readQueries(s *stream) {
-	r := &request{stream: s, send: f.sendOnStream}
+func (f *Filter) readQueries(s *stream, site *Site) {
+	r := &request{site: site, stream: s, send: f.sendOnStream}
 	if addr, ok := s.conn.RemoteAddr().(*net.TCPAddr); ok {
 		r.client = netip.AddrPortFrom(addr.AddrPort().Addr().Unmap(), addr.AddrPort().Port())
 	}
@@ -153,6 +153,12 @@ func (ss *streams) add(s *stream) {
 		ss.open = slices.Delete(ss.open, at, at+1)
 	}
 	ss.open = append(ss.open, s)
+}
+
+func (ss *streams) isIdle() bool {
+	ss.mu.Lock()
+	defer ss.mu.Unlock()
+	return len(ss.open) == 0
 }
 
 func (ss *streams) remove(s *stream) {

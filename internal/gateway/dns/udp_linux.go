@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"sync"
 	"time"
 	"unsafe"
 
@@ -53,23 +54,35 @@ type batch struct {
 	received, queued, sent int
 }
 
-// ServeUDP answers the queries that reach conn, until it or the filter is
-// closed. Cached and refused queries are answered on the calling goroutine.
-func (f *Filter) ServeUDP(conn *net.UDPConn) {
+// ServeUDP answers the queries that reach conn, until it is closed or the filter
+// drains. Cached and refused queries are answered on the calling goroutine.
+func (f *Filter) ServeUDP(conn *net.UDPConn, site *Site) {
 	raw, err := conn.SyscallConn()
 	if err != nil || !f.enter() {
 		return
 	}
 	defer f.busy.Done()
-	defer context.AfterFunc(f.ctx, func() { _ = conn.SetDeadline(time.Unix(1, 0)) })()
+	defer context.AfterFunc(f.reading, func() { _ = conn.SetReadDeadline(time.Unix(1, 0)) })()
 	_ = conn.SetReadBuffer(socketBuffer) // the default serves too
 
-	r := &request{send: func(r *request, p *reply) {
+	r := &request{site: site, send: func(r *request, p *reply) {
 		// A client that has gone needs no reply, and one that missed it asks again.
 		_, _ = conn.WriteToUDPAddrPort(p.render(nil, r, f.timing.now()), r.client)
 	}}
-	b := newBatch()
-	receive, send := b.receive, b.send
+	var b *batch
+	// An idle socket holds no batch, as an agent can make many namespaces.
+	receive := func(fd uintptr) bool {
+		if b == nil {
+			b = batches.Get().(*batch)
+		}
+		if b.receive(fd) {
+			return true
+		}
+		batches.Put(b)
+		b = nil
+		return false
+	}
+	send := func(fd uintptr) bool { return b.send(fd) }
 	for raw.Read(receive) == nil {
 		f.answerBatch(b, r)
 		if b.queued > 0 && raw.Write(send) != nil {
@@ -122,12 +135,13 @@ func (c *segmentSize) extend(message *unix.Msghdr, size int) {
 	message.Iovlen++
 }
 
+var batches = sync.Pool{New: func() any { return newBatch() }}
+
 func newBatch() *batch {
 	b := new(batch)
 	for i := range batchSize {
 		b.inVec[i].Base = &b.queries[i][0]
 		b.inVec[i].SetLen(maxQuery)
-		// The kernel shortens Namelen to the size of the socket's addresses.
 		b.in[i].Msghdr = unix.Msghdr{Name: &b.peers[i][0], Namelen: unix.SizeofSockaddrInet6, Iov: &b.inVec[i], Iovlen: 1}
 	}
 	return b
@@ -135,6 +149,9 @@ func newBatch() *batch {
 
 // receive reports false when there is nothing to read yet.
 func (b *batch) receive(fd uintptr) bool {
+	for i := range b.received {
+		b.in[i].Namelen = unix.SizeofSockaddrInet6 // the kernel shortened it to the last address's size
+	}
 	var errno unix.Errno
 	b.received, errno = transfer(unix.SYS_RECVMMSG, fd, b.in[:])
 	return errno != unix.EAGAIN

@@ -12,7 +12,7 @@ import (
 func TestBatchGivesEachClientItsOwnReplies(t *testing.T) {
 	gate := make(chan struct{})
 	r := newRig(t, func(r *rig) {
-		r.filter.options.Local = func(string) []netip.Addr {
+		r.site.Local = func(string) []netip.Addr {
 			<-gate // stops the reader, so that the queries gather
 			return nil
 		}
@@ -54,7 +54,7 @@ func TestCachedAnswerAllocatesNothing(t *testing.T) {
 	a := fixedAnswer("a.test", miekg.TypeA, loopback)
 	f.cache.store(&lookup{lookupID: lookupID{key: string(newQuestion(a.name, a.qtype)), epoch: epoch + 1}}, a.reply(maxTTL), nil, 0)
 
-	b, r := newBatch(), new(request)
+	b, r := newBatch(), &request{site: &r.site}
 	b.received, b.in[0].length = 1, uint32(copy(b.queries[0][:], must(question("A.test", miekg.TypeA).Pack())))
 	equal(t, "allocations", testing.AllocsPerRun(100, func() { f.answerBatch(b, r) }), 0)
 	var m miekg.Msg

@@ -50,7 +50,7 @@ func (f *Filter) ask(ctx context.Context, l *lookup, limit time.Duration) (*answ
 	slow := time.AfterFunc(f.headStart(servers[0], len(servers) > 1), func() {
 		askRest(slices.Concat(servers[1:], servers[:1]))
 	})
-	first := f.try(ctx, l, servers[0])
+	first := try(ctx, l, servers[0])
 	switch alone := slow.Stop(); {
 	case !alone:
 		results <- first
@@ -66,8 +66,8 @@ func (f *Filter) ask(ctx context.Context, l *lookup, limit time.Duration) (*answ
 	return nil, errNoAnswer
 }
 
-func (f *Filter) try(ctx context.Context, l *lookup, s *server) attempt {
-	a, err := f.exchange(ctx, s.address, l.name, l.query.Type)
+func try(ctx context.Context, l *lookup, s *server) attempt {
+	a, err := exchange(ctx, s.address, l.name, l.query.Type)
 	return attempt{s, a, err}
 }
 
@@ -81,7 +81,7 @@ func (f *Filter) askInTurn(ctx context.Context, l *lookup, turns []*server, resu
 			started++
 			turns = append(turns[1:], s)
 			next.Reset(f.headStart(s, started < len(l.system.servers)))
-			f.busy.Go(func() { results <- f.try(ctx, l, s) })
+			f.busy.Go(func() { results <- try(ctx, l, s) })
 		}
 		select {
 		case <-ctx.Done():

@@ -1,14 +1,16 @@
+//go:build linux
+
 // Package prompts holds watch mode's questions until a person answers them.
 package prompts
 
 import (
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"golang.org/x/net/publicsuffix"
 
+	"github.com/egressd/egressd/internal/control"
 	"github.com/egressd/egressd/policy"
 )
 
@@ -30,32 +32,11 @@ const (
 	maxAskers     = 64
 )
 
-// Question is one destination that awaits an answer. Its text came from the agent.
-type Question struct {
-	// Host is the rule that would allow the destination.
-	Host    string    `json:"host"`
-	Time    time.Time `json:"time"`
-	PID     uint32    `json:"pid"`
-	Comm    string    `json:"comm"`
-	Command string    `json:"command"`
-	Count   uint64    `json:"count"`
-}
-
-// Outcome is where a request stands.
-type Outcome int
-
-// The outcomes.
-const (
-	Refused Outcome = iota
-	Approved
-	Waiting
-)
-
 type entry struct {
-	Question
+	control.Question
 	rule    policy.Rule
 	domain  string
-	outcome Outcome
+	outcome policy.Verdict
 	askers  []uint32
 	settled chan struct{}
 	timer   *time.Timer
@@ -66,32 +47,40 @@ type entry struct {
 
 // Board holds the questions. The zero value is ready, and it is safe for concurrent use.
 type Board struct {
+	commands commandReader
+
 	mu      sync.Mutex
 	entries []*entry // oldest first
 }
 
-// Ask says where a process's request stands, and puts its question if need be. Repeats are one
+// Ask says where a process's request stands, with the verdict Ask while it waits,
+// and puts its question if need be. Repeats are one
 // question. The channel of a waiting request is closed when it should ask again. isNews is false
 // for a repeat that the same process has made before.
-func (b *Board) Ask(rule policy.Rule, pid uint32, comm string) (_ Outcome, settled <-chan struct{}, isNews bool) {
+func (b *Board) Ask(rule policy.Rule, pid uint32, comm string) (_ policy.Verdict, settled <-chan struct{}, isNews bool) {
+	var command string
+	if !b.isWaiting(rule.String()) {
+		command = b.commands.read(pid) // outside the lock, which changes and status take
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.forgetOld()
 	e := b.find(rule.String())
 	switch {
-	case e != nil && e.outcome != Waiting && e.covers(pid):
+	case e != nil && e.outcome != policy.Ask && e.covers(pid):
 		return e.outcome, nil, false
-	case e == nil || e.outcome != Waiting:
+	case e == nil || e.outcome != policy.Ask:
 		if e = b.open(e, rule, pid, comm); e == nil {
-			return Refused, nil, true
+			return policy.Deny, nil, true
 		}
+		e.Command = command
 	}
 	isNews = !slices.Contains(e.askers, pid)
 	if isNews {
 		e.Count++
 		e.askers = append(e.askers[max(0, len(e.askers)-maxAskers):], pid)
 	}
-	return Waiting, e.settled, isNews
+	return policy.Ask, e.settled, isNews
 }
 
 // covers reports whether the answer stands for this process.
@@ -104,8 +93,8 @@ func (e *entry) covers(pid uint32) bool {
 
 // open puts a question, in the place of its earlier round if it had one.
 func (b *Board) open(earlier *entry, rule policy.Rule, pid uint32, comm string) *entry {
-	e := &entry{rule: rule, domain: domainOf(rule), outcome: Waiting, settled: make(chan struct{}), listed: true}
-	e.Question = Question{Host: rule.String(), Time: time.Now(), PID: pid, Comm: comm}
+	e := &entry{rule: rule, domain: domainOf(rule), outcome: policy.Ask, settled: make(chan struct{}), listed: true}
+	e.Question = control.Question{Host: rule.String(), Time: time.Now(), PID: pid, Comm: comm}
 	if earlier != nil && earlier.listed {
 		e.Count = earlier.Count
 	}
@@ -113,11 +102,10 @@ func (b *Board) open(earlier *entry, rule policy.Rule, pid uint32, comm string) 
 	if !b.makeRoom(e) {
 		return nil
 	}
-	e.Command = commandLine(pid)
 	e.timer = time.AfterFunc(Patience, func() {
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		e.settle(Refused)
+		e.settle(policy.Deny)
 	})
 	b.entries = append(b.entries, e)
 	return e
@@ -135,7 +123,7 @@ func (b *Board) makeRoom(e *entry) bool {
 			if !shares(other) {
 				continue
 			}
-			if size++; other.outcome != Waiting {
+			if size++; other.outcome != policy.Ask {
 				spare = i
 			}
 		}
@@ -155,14 +143,14 @@ func domainOf(rule policy.Rule) string {
 	return rule.String()
 }
 
-func (e *entry) settle(outcome Outcome) {
-	if e.outcome == Waiting {
+func (e *entry) settle(outcome policy.Verdict) {
+	if e.outcome == policy.Ask {
 		e.timer.Stop()
 		close(e.settled)
-	} else if outcome == Refused {
+	} else if outcome == policy.Deny {
 		return
 	}
-	e.outcome, e.at, e.unused = outcome, time.Now(), outcome == Approved
+	e.outcome, e.at, e.unused = outcome, time.Now(), outcome == policy.Allow
 }
 
 func (b *Board) find(host string) *entry {
@@ -173,7 +161,14 @@ func (b *Board) find(host string) *entry {
 }
 
 func (b *Board) forgetOld() {
-	b.entries = slices.DeleteFunc(b.entries, func(e *entry) bool { return e.outcome != Waiting && time.Since(e.at) > listedFor })
+	b.entries = slices.DeleteFunc(b.entries, func(e *entry) bool { return e.outcome != policy.Ask && time.Since(e.at) > listedFor })
+}
+
+func (b *Board) isWaiting(host string) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	e := b.find(host)
+	return e != nil && e.outcome == policy.Ask
 }
 
 // Knows reports whether a question about this rule is open, or was lately.
@@ -188,18 +183,18 @@ func (b *Board) StillApproves(rule policy.Rule) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	e := b.find(rule.String())
-	if e == nil || e.outcome != Approved {
+	if e == nil || e.outcome != policy.Allow {
 		return false
 	}
 	return time.Since(e.at) < AnswerCovers || e.unused && time.Since(e.at) < unusedApprovalLasts
 }
 
 // Questions lists the questions that have had no answer, oldest first.
-func (b *Board) Questions() []Question {
+func (b *Board) Questions() []control.Question {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.forgetOld()
-	var questions []Question
+	var questions []control.Question
 	for _, e := range b.entries {
 		if e.listed {
 			questions = append(questions, e.Question)
@@ -224,7 +219,7 @@ func (b *Board) About(named policy.Rule) []policy.Rule {
 }
 
 // Answer settles a question and takes it off the list.
-func (b *Board) Answer(rule policy.Rule, outcome Outcome) {
+func (b *Board) Answer(rule policy.Rule, outcome policy.Verdict) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if e := b.find(rule.String()); e != nil {
@@ -241,14 +236,7 @@ func (b *Board) Withdraw(isMoot func(policy.Rule) bool) {
 		if !isMoot(e.rule) {
 			return false
 		}
-		e.settle(Refused)
+		e.settle(policy.Deny)
 		return true
 	})
-}
-
-// LooksSuffixed reports whether bare, which is a name less a search suffix, is a whole name
-// already. The resolver will then try it by itself, and only that is worth a question.
-func LooksSuffixed(bare string) bool {
-	_, isICANN := publicsuffix.PublicSuffix(bare)
-	return isICANN && strings.Contains(bare, ".")
 }

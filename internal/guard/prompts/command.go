@@ -1,3 +1,5 @@
+//go:build linux
+
 package prompts
 
 import (
@@ -5,6 +7,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 )
 
@@ -14,18 +17,20 @@ const maxCommandLine = 1024
 // time, and only so many may be stuck.
 const readPatience = 250 * time.Millisecond
 
-var readers = make(chan struct{}, 8)
+const maxStuckReads = 8
 
-// commandLine returns the start of a process's command line, or "" if that cannot be had.
-func commandLine(pid uint32) string {
-	select {
-	case readers <- struct{}{}:
-	default:
+// commandReader reads command lines for one guard.
+type commandReader struct{ underWay atomic.Int32 }
+
+// read returns the start of a process's command line, or "" if that cannot be had.
+func (r *commandReader) read(pid uint32) string {
+	if r.underWay.Add(1) > maxStuckReads {
+		r.underWay.Add(-1)
 		return ""
 	}
 	read := make(chan string, 1)
 	go func() {
-		defer func() { <-readers }()
+		defer r.underWay.Add(-1)
 		read <- readCommandLine(pid)
 	}()
 	select {

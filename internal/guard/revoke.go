@@ -1,8 +1,9 @@
 //go:build linux
 
-package daemon
+package guard
 
 import (
+	"github.com/egressd/egressd/internal/gateway"
 	"github.com/egressd/egressd/internal/guard/grants"
 	"github.com/egressd/egressd/internal/host/boottime"
 	"github.com/egressd/egressd/internal/host/sockets"
@@ -11,44 +12,45 @@ import (
 )
 
 // eachSocket visits the cgroup's TCP sockets, and reports whether it saw them all.
-func (d *Daemon) eachSocket(visit func(*outpost, sockets.Socket)) (complete bool) {
+func (g *Guard) eachSocket(visit func(*gateway.Gateway, sockets.Socket)) (complete bool) {
 	complete = true
-	cgroups := d.cgroup().IDs()
-	for _, o := range d.outposts.all() {
-		err := sockets.Each(o.ns, d.kernel, cgroups, func(socket sockets.Socket) { visit(o, socket) })
-		d.warnOnce(err)
+	cgroups := g.cgroup().IDs()
+	for _, o := range g.gateways.All() {
+		err := sockets.Each(o.Namespace(), g.kernel, cgroups, func(socket sockets.Socket) { visit(o, socket) })
+		g.warn(err)
 		complete = complete && err == nil
 	}
 	return complete
 }
 
-// revoke ends the connections that the kernel no longer lets send, and returns how many. Without
-// it they would carry nothing, but hang.
-func (d *Daemon) revoke() (ended int) {
+// revoke ends the connections that the kernel no longer lets send. Without it they would
+// carry nothing, but hang.
+func (g *Guard) revoke() {
 	type doomed struct {
-		at *outpost
+		at *gateway.Gateway
 		id loader.SocketID
 	}
 	var all []doomed
-	d.eachSocket(func(o *outpost, socket sockets.Socket) {
-		if socket.State.Refused() || d.isRevoked(socket) {
+	g.eachSocket(func(o *gateway.Gateway, socket sockets.Socket) {
+		if socket.State.Refused() || g.isRevoked(socket) {
 			all = append(all, doomed{o, socket.ID})
 		}
 	})
 	for _, socket := range all { // not during the dump, which would then skip some
-		d.destroy(socket.at, socket.id)
+		g.destroy(socket.at, socket.id)
 	}
-	return len(all)
+	g.ended.Add(int64(len(all)))
+	g.warn(g.grants.DropRefused()) // only now, as a grant is what names the host of a connection that is cut
 }
 
 // isRevoked asks the programs themselves, and reports what they would.
-func (d *Daemon) isRevoked(socket sockets.Socket) bool {
+func (g *Guard) isRevoked(socket sockets.Socket) bool {
 	state := socket.State
 	if socket.Listening || state.Redirected() || !state.Judged() {
 		return false
 	}
-	answer, err := d.kernel.AskAgain(socket.ID, state)
-	if d.warnOnce(err); err != nil || answer.Verdict.Passes() {
+	answer, err := g.kernel.AskAgain(socket.ID, state)
+	if g.warn(err); err != nil || answer.Verdict.Passes() {
 		return false
 	}
 	report := loader.Event{
@@ -58,30 +60,19 @@ func (d *Daemon) isRevoked(socket sockets.Socket) bool {
 	if report.Name != "" {
 		report.Proto = policy.TLS
 	}
-	d.announce(report)
+	g.announce(report)
 	return true
 }
 
-func (d *Daemon) destroy(at *outpost, id loader.SocketID) {
+func (g *Guard) destroy(at *gateway.Gateway, id loader.SocketID) {
 	if at != nil {
-		d.warnOnce(at.destroyer.Destroy(id))
+		g.warn(at.Destroy(id))
 	}
 }
 
-// warnOnce is warn for a failure that could recur with every connection.
-func (d *Daemon) warnOnce(err error) {
-	if err == nil {
-		return
-	}
-	text := err.Error()
-	if last := d.lastWarning.Swap(&text); last == nil || *last != text {
-		d.warn(err)
-	}
-}
-
-func (d *Daemon) grantsInUse() (inUse grants.InUse, complete bool) {
+func (g *Guard) grantsInUse() (inUse grants.InUse, complete bool) {
 	inUse = grants.InUse{}
-	complete = d.eachSocket(func(_ *outpost, socket sockets.Socket) {
+	complete = g.eachSocket(func(_ *gateway.Gateway, socket sockets.Socket) {
 		if !socket.Listening && !socket.State.Inbound() {
 			inUse[grants.Key{Name: socket.State.Name(), Addr: socket.State.Destination(socket.ID).Addr()}] = true
 		}

@@ -1,0 +1,83 @@
+//go:build linux
+
+package guard
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/egressd/egressd/internal/control"
+	"github.com/egressd/egressd/internal/event/metrics"
+	"github.com/egressd/egressd/internal/host/boottime"
+	"github.com/egressd/egressd/policy"
+)
+
+// Status describes the guard. It waits for no change, and for nothing that an agent can make slow.
+func (g *Guard) Status() (*control.Status, error) {
+	status, err := g.entry.Inspect(g.kernel)
+	if err != nil {
+		return nil, err
+	}
+	p, loaded, totals := g.Policy(), g.desired().loaded, g.options.Hub.Totals()
+	status.Ready = true
+	status.Counters.Refused, status.Counters.Audited, status.Counters.ByReason = totals.Refused(), totals.Sum(policy.Audit), totals.Counts
+	status.Warnings = slices.Concat(g.hostSocketWarnings(), g.Warnings())
+	status.Daemon = &control.DaemonStatus{
+		PID: os.Getpid(), Started: g.started.Round(time.Second), Grants: g.grants.Len(), Namespaces: len(g.gateways.All()),
+		Questions: len(g.prompts.Questions()),
+	}
+	status.Policy = describe(p)
+	status.Policy.File, status.Policy.FileAbsent = loaded.File, loaded.Absent
+	return status, nil
+}
+
+func describe(p *policy.Policy) *control.PolicyStatus {
+	described := &control.PolicyStatus{
+		Mode: sourced(*p.Mode), Strict: sourced(*p.Strict),
+		Presets: mapped(p.Presets, sourced), Listen: mapped(p.Listen, sourced),
+		Allow:  mapped(p.Current(policy.AllowList), sourcedRule),
+		Deny:   mapped(p.Rules[policy.DenyList], sourcedRule),
+		Exempt: mapped(p.Rules[policy.ExemptList], sourcedRule),
+	}
+	if p.Proxy != nil {
+		described.Proxy = new(sourcedRule(*p.Proxy))
+	}
+	if p.ManagedOnly != nil {
+		described.ManagedOnly = &control.Sourced{Value: strconv.FormatBool(true), Source: p.ManagedOnly.Source.String()}
+	}
+	return described
+}
+
+func sourced[T any](setting policy.Setting[T]) control.Sourced {
+	return control.Sourced{Value: fmt.Sprint(setting.Value), Source: setting.Source.String()}
+}
+
+func sourcedRule(rule policy.Rule) control.Sourced {
+	described := control.Sourced{Value: rule.String(), Source: rule.Source.String()}
+	if rule.Until != 0 {
+		described.Until = boottime.Wall(rule.Until).Round(time.Second)
+	}
+	return described
+}
+
+func mapped[T any](items []T, convert func(T) control.Sourced) []control.Sourced {
+	converted := make([]control.Sourced, len(items))
+	for i, item := range items {
+		converted[i] = convert(item)
+	}
+	return converted
+}
+
+// Metrics returns the numbers for one scrape.
+func (g *Guard) Metrics() metrics.State {
+	p := g.Policy()
+	counters, err := g.kernel.Counters()
+	_, missing := g.kernel.Hooks(g.cgroup().ID)
+	return metrics.State{
+		Cgroup: g.entry.Name, Mode: p.Mode.Value, Paused: p.Paused(), Enforcing: err == nil && len(missing) == 0,
+		Rules: p.RuleCount(), Grants: g.grants.Len(), Allowed: counters.Allowed, Totals: g.options.Hub.Totals(),
+	}
+}

@@ -1,0 +1,78 @@
+//go:build linux
+
+package guard
+
+import (
+	"time"
+
+	"github.com/egressd/egressd/internal/host/boottime"
+)
+
+const tick = time.Second
+
+// chores is the guard's slow work. None of it keeps the guard shut: the kernel does that.
+type chores struct {
+	all []*chore
+
+	revoke, dropLapsed, evictGrants, followCgroup *chore
+}
+
+func (c *chores) wait() {
+	for _, each := range c.all {
+		each.wait()
+	}
+}
+
+// newChore adds a chore. It must come before startUpkeep.
+func (g *Guard) newChore(every time.Duration, do func()) *chore {
+	c := &chore{ctx: g.upkeep, do: do, every: every, rested: time.Now().Add(every - tick/2)}
+	g.chores.all = append(g.chores.all, c)
+	return c
+}
+
+func (g *Guard) planChores() {
+	g.chores.revoke = g.newChore(0, g.revoke)
+	g.chores.evictGrants = g.newChore(0, g.evictGrants)
+	g.chores.dropLapsed = g.newChore(tick, g.dropLapsed)
+	g.chores.followCgroup = g.newChore(tick, g.followCgroup)
+	g.newChore(tick, g.countLost)
+	g.newChore(tick, g.retireApprovals)
+	g.newChore(2*tick, g.followNamespaces)
+	g.newChore(5*tick, func() { g.warn(g.kernel.SweepSets()) })
+	g.newChore(30*tick, g.expireGrants)
+}
+
+func (g *Guard) startUpkeep() {
+	g.background(g.endUpkeep, func() {
+		for ticks := time.Tick(tick); ; {
+			select {
+			case <-g.upkeep.Done():
+				return
+			case <-ticks:
+				for _, c := range g.chores.all {
+					c.requestIfDue()
+				}
+			}
+		}
+	})
+}
+
+func (g *Guard) followNamespaces() { g.warn(g.gateways.Follow(g.cgroup().Procs)) }
+
+func (g *Guard) expireGrants() {
+	now := boottime.Now()
+	if !g.grants.HasLapsed(now) {
+		return
+	}
+	if inUse, complete := g.grantsInUse(); complete {
+		g.warn(g.grants.Expire(now, inUse))
+	}
+}
+
+func (g *Guard) evictGrants() {
+	if g.grants.IsCrowded() {
+		inUse, _ := g.grantsInUse()
+		g.warn(g.grants.Evict(inUse))
+		g.gateways.ForgetAnswers() // a cached answer may have lost its grant
+	}
+}
