@@ -54,7 +54,7 @@ func TestCachedAnswerAllocatesNothing(t *testing.T) {
 	a := fixedAnswer("a.test", miekg.TypeA, loopback)
 	f.cache.store(&lookup{lookupID: lookupID{key: string(newQuestion(a.name, a.qtype)), epoch: epoch + 1}}, a.reply(maxTTL), nil, 0)
 
-	b, r := newBatch(), &request{site: &r.site}
+	b, r := newBatch(), &request{site: new(Site)}
 	b.received, b.in[0].length = 1, uint32(copy(b.queries[0][:], must(question("A.test", miekg.TypeA).Pack())))
 	equal(t, "allocations", testing.AllocsPerRun(100, func() { f.answerBatch(b, r) }), 0)
 	var m miekg.Msg
