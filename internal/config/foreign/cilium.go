@@ -104,9 +104,6 @@ func (r *ciliumReader) readRule(rule *document.Node, list policy.List) {
 	targets := r.targets(rule, list)
 	ports := r.ports(rule.Get("toPorts"), list)
 	for _, target := range targets {
-		if !r.into.admit(r.file, target.Source, len(ports)) {
-			return
-		}
 		r.add(target, ports, list)
 	}
 }

@@ -20,7 +20,11 @@ func (r *ciliumReader) add(target ciliumTarget, ports []policy.Rule, list policy
 	}
 	except := l.translate(ciliumDialect, policy.DenyList, target.except).Rules
 	section := Section{List: list}
-	for _, rule := range l.cutRanges(r.file, []policy.Rule{host}, newHoles(except)) {
+	pieces := l.cutRanges(r.file, []policy.Rule{host}, newHoles(except))
+	if !l.admit(r.file, target.Source, len(pieces)*max(len(ports)-1, 0)) {
+		return
+	}
+	for _, rule := range pieces {
 		for _, port := range ports {
 			// "tcp://" would turn off the check of the name inside TLS.
 			if rule.Scheme, rule.Ports = port.Scheme, port.Ports; list == policy.AllowList && rule.Kind == policy.NameRule && port.Scheme == policy.TCP {

@@ -93,15 +93,6 @@ func (claude) grants(files []*File, allowed []policy.Rule, locks []lock, l *List
 	return grants
 }
 
-func isCovered(index policy.RuleIndex, rule *policy.Rule) bool {
-	for other := range index.Around(rule) {
-		if other.Covers(policy.Listed{Rule: rule}) {
-			return true
-		}
-	}
-	return false
-}
-
 var errFetchRule = errors.New("Claude Code matches only WebFetch(domain:HOST); write it so") //nolint:staticcheck // a name
 
 // fetches reads the WebFetch rules among a list of permissions.

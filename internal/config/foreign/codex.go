@@ -74,6 +74,9 @@ func (c codex) read(files []*File, l *List) {
 	tables := c.tables(files)
 	profiles := c.profilesInUse(files, tables, l)
 	limited := c.limitedMode(files, profiles)
+	if limited.Node != nil && limited.Word() != "limited" {
+		l.remark(placeOf(files, limited), Warning, Surprise, `unknown mode %.40q, which is read as "limited"; write "limited" or "full"`, limited.Text)
+	}
 	managedOnly := lock{lookup(inScope(files, Managed), "experimental_network", codexLock).ifTrue(), Managed}
 	replaced := map[string]bool{}
 	for _, table := range tables {

@@ -13,22 +13,54 @@ func conflictsOf(allowed, denied []policy.Rule) map[*policy.Rule]*policy.Rule {
 	return conflicts
 }
 
-// eachOverlap visits the pairs of rules that could name the same host and port. A denial of some
-// requests counts for its whole host, and of those for one host only the first is visited.
-func eachOverlap(allowed, denied []policy.Rule, visit func(allow, deny *policy.Rule)) {
-	if len(denied) == 0 {
-		return
-	}
-	var hosts []policy.Rule
-	first := map[policy.Rule]*policy.Rule{}
+// mostPerDomain keeps the time linear where thousands of rules share one domain or range. Past it,
+// a comparison gives the answer that allows less.
+const mostPerDomain = 100
+
+// hostsOf returns the distinct hosts and ports of denials, and the first denial for each. One for
+// some requests counts for its whole host.
+func hostsOf(denied []policy.Rule) (hosts []policy.Rule, first map[policy.Rule]*policy.Rule) {
+	first = map[policy.Rule]*policy.Rule{}
+	sharing := map[policy.Rule]int{}
 	for i, rule := range denied {
 		if rule.IsRequest() {
 			rule = policy.Rule{Pattern: rule.Pattern, Ports: rule.Ports}
 		}
-		if rule.Source = (policy.Source{}); first[rule] == nil {
+		domain := policy.Rule{Kind: rule.Kind, Prefix: rule.Prefix, Path: rule.Path}
+		if rule.Kind == policy.NameRule {
+			domain.Pattern = policy.Pattern{Base: rule.Pattern.Suffix(), Scope: policy.Tree}
+		}
+		if rule.Source = (policy.Source{}); first[rule] == nil && sharing[domain] >= mostPerDomain {
+			rule = domain
+		}
+		if first[rule] == nil {
 			first[rule], hosts = &denied[i], append(hosts, rule)
+			sharing[domain]++
 		}
 	}
+	return hosts, first
+}
+
+// isCovered reports whether an allow rule in the index opens all that rule does.
+func isCovered(index policy.RuleIndex, rule *policy.Rule) bool {
+	compared := 0
+	for other := range index.Around(rule) {
+		if other.Covers(policy.Listed{Rule: rule}) {
+			return true
+		}
+		if compared++; compared == mostPerDomain {
+			break
+		}
+	}
+	return false
+}
+
+// eachOverlap visits the pairs of rules that could name the same host and port, as hostsOf reads the denials.
+func eachOverlap(allowed, denied []policy.Rule, visit func(allow, deny *policy.Rule)) {
+	if len(denied) == 0 {
+		return
+	}
+	hosts, first := hostsOf(denied)
 	allows, denies := policy.NewRuleIndex(len(allowed)), policy.NewRuleIndex(len(hosts))
 	allows.Add(policy.AllowList, allowed)
 	denies.Add(policy.DenyList, hosts)

@@ -3,6 +3,7 @@ package foreign
 import (
 	"net/netip"
 	"slices"
+	"sort"
 
 	"github.com/egressd/egressd/policy"
 )
@@ -31,11 +32,8 @@ func newHoles(rules []policy.Rule) holes {
 // within returns the holes that start in prefix.
 func (h holes) within(prefix netip.Prefix) holes {
 	first, _ := slices.BinarySearchFunc(h, prefix.Addr(), func(hole policy.Rule, addr netip.Addr) int { return hole.Prefix.Addr().Compare(addr) })
-	last := first
-	for last < len(h) && prefix.Contains(h[last].Prefix.Addr()) {
-		last++
-	}
-	return h[first:last]
+	h = h[first:]
+	return h[:sort.Search(len(h), func(i int) bool { return !prefix.Contains(h[i].Prefix.Addr()) })]
 }
 
 // cut appends rules for what remains of a range. A hole with ports must be a single address.
