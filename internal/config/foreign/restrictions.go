@@ -63,7 +63,7 @@ func (e requestEntry) deniedRules(d dialect) (rules []policy.Rule, unkept []stri
 	for _, path := range paths {
 		rule, err := requestRule(origin, policy.TLS, methods, path) // a denial holds for plain HTTP too
 		if err != nil {
-			return []policy.Rule{host}, append(unkept, err.Error()), nil //nolint:nilerr // the whole host is denied instead
+			return []policy.Rule{host}, append(unkept, err.Error()), nil
 		}
 		rules = append(rules, rule)
 	}
