@@ -68,8 +68,10 @@ func parseHostRule(text string) (rule Rule, err error) {
 	if strings.Contains(text, "@") {
 		return rule, errors.New("a rule has no user name or password: give the host alone")
 	}
-	if port, err := parsePort(text); err == nil {
-		return rule, fmt.Errorf("a port needs its host, as in localhost:%d", port)
+	if len(text) <= len("65535") {
+		if port, err := parsePort(text); err == nil {
+			return rule, fmt.Errorf("a port needs its host, as in localhost:%d", port)
+		}
 	}
 	host, ports, hasPorts := splitPort(text)
 	if hasPorts {

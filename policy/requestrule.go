@@ -7,7 +7,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"unicode"
 )
 
 // Methods is a set of HTTP methods: in upper case, sorted and joined by "|". Empty means all.
@@ -70,7 +69,7 @@ var leadingMethods = regexp.MustCompile(`^([A-Za-z]+(?:\s*\|\s*[A-Za-z]+)*)\s+(\
 
 // cutMethods takes "GET|POST " off the front of a URL. Two hosts with a space between them stay whole.
 func cutMethods(text string) (methods, rest string) {
-	if !strings.ContainsFunc(text, unicode.IsSpace) {
+	if strings.IndexByte(text, ' ') < 0 && strings.IndexByte(text, '\t') < 0 {
 		return "", text
 	}
 	parts := leadingMethods.FindStringSubmatch(text)

@@ -115,11 +115,11 @@ func (a *accounts) identify(ctx context.Context, service policy.Service, token s
 		return
 	}
 	a.settle(factKey(service, "identified", token), func() (bool, error) {
-		owner, err := a.ownerOf(ctx, service, token)
+		owner, _ := a.ownerOf(ctx, service, token) // some tokens may not ask, and are asked about once
 		a.mu.Lock()
 		defer a.mu.Unlock()
 		a.learned[service] = append(a.learned[service], owner...)
-		return true, err
+		return true, nil
 	})
 }
 

@@ -22,8 +22,12 @@ const (
 
 // readBody hands parse the body without its compression. parse must read it to its end.
 func (x *exchange) readBody(ctx context.Context, limit int64, parse func(io.Reader) error) error {
+	// A slow client must not hold one of the few readers, so all of the body arrives first.
+	if _, err := io.Copy(io.Discard, limited(x.body.fromStart(), limit)); err != nil {
+		return err
+	}
 	return x.judge.spools.withReader(ctx, func() error {
-		body := x.body.fromStart()
+		body := x.body.kept()
 		switch coding := strings.ToLower(x.header("Content-Encoding")); coding {
 		case "", "identity":
 		case "gzip":

@@ -5,6 +5,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/egressd/egressd/policy"
 )
 
 // This file says where in a request a credential may travel. A header that is not known to be
@@ -18,7 +20,7 @@ var (
 		"idempotency-key if-match if-modified-since if-none-match if-range if-unmodified-since keep-alive origin pragma prefer priority",
 		"range referer te traceparent tracestate transfer-encoding upgrade user-agent via",
 		"sec-websocket-extensions sec-websocket-key sec-websocket-version last-event-id git-protocol sentry-trace b3",
-		"x-idempotency-key x-amz-content-sha256 x-goog-request-params x-goog-api-client graphql-features time-zone",
+		"x-idempotency-key x-amz-content-sha256 x-goog-api-client graphql-features time-zone",
 		// The agents name their own conversations with these.
 		"session-id thread-id mcp-session-id x-claude-code-session-id x-agent-task-id x-client-session-id vscode-sessionid vscode-machineid",
 		"openai-organization openai-project")
@@ -28,6 +30,7 @@ var (
 
 	credentialWords = words("auth authorization authentication bearer cookie credential credentials jwt key keys otp pass passwd",
 		"password pat pwd secret session sessionid sid sig signature assertion apikey accesskey")
+	credentialEnding = regexp.MustCompile(`(token|secret|apikey|password)$`)
 	// cursorWords mark a token that says where a list goes on.
 	cursorWords = words("page next continuation pagination cursor sync max idempotency sort partition")
 	wordBreaks  = regexp.MustCompile(`[A-Z]?[a-z0-9]+|[A-Z]+`)
@@ -46,7 +49,7 @@ func namesCredential(name string) bool {
 		if cursorWords[word] {
 			return false
 		}
-		found = found || credentialWords[word] || strings.HasSuffix(word, "token") || strings.HasSuffix(word, "secret")
+		found = found || credentialWords[word] || credentialEnding.MatchString(word)
 	}
 	return found || credentialWords[foldKey(name)]
 }
@@ -72,29 +75,39 @@ func isCarrier(name, value string, knownService bool) bool {
 	}
 }
 
-// fillers stand in Basic's password where its user name is the credential.
-var fillers = []string{"", "x", "X", "x-oauth-basic", "api_token"}
+var (
+	// A filler stands in one half of Basic where the other half is the credential.
+	passwordFillers = []string{"", "x", "X", "x-oauth-basic", "api_token"}
+	userFillers     = words("x-access-token x-token-auth gitlab-ci-token oauth2accesstoken __token__ _token token apikey api_key key pat")
+	githubLoginName = regexp.MustCompile(`^[A-Za-z0-9-]{1,39}$`) // shorter than any token
+)
+
+// basicPair returns the "user:password" in a Basic header.
+func basicPair(value string) (pair string, isBasic bool) {
+	scheme, rest, _ := strings.Cut(value, " ")
+	if !strings.EqualFold(scheme, "basic") {
+		return "", false
+	}
+	decoded, err := base64.StdEncoding.DecodeString(strings.TrimSpace(rest))
+	return string(decoded), err == nil
+}
 
 // credentialsIn returns the credentials in a carrier's value. What it cannot take apart, it returns whole.
-func credentialsIn(value string) []string {
-	scheme, rest, _ := strings.Cut(value, " ")
-	switch scheme = strings.ToLower(scheme); {
-	case rest == "" && (scheme == "" || scheme == "bearer" || scheme == "token" || scheme == "basic"):
+func credentialsIn(value string, service policy.Service) []string {
+	pair, isBasic := basicPair(value)
+	user, password, _ := strings.Cut(pair, ":")
+	isName := userFillers[user] || !looksRandom(user) && !namesCredential(user) || service == policy.GitHub && githubLoginName.MatchString(user)
+	switch {
+	case isBasic && user+password == "":
 		return nil
-	case scheme == "basic":
-		pair, err := base64.StdEncoding.DecodeString(strings.TrimSpace(rest))
-		user, password, _ := strings.Cut(string(pair), ":")
-		switch {
-		case err != nil:
-			return []string{value}
-		case user == "" && password == "":
-			return nil
-		case slices.Contains(fillers, password):
-			return []string{user}
-		case looksRandom(user): // some servers read the key from there, whatever the password
-			return []string{user, password}
-		}
+	case isBasic && slices.Contains(passwordFillers, password):
+		return []string{user}
+	case isBasic && isName:
 		return []string{password}
+	case isBasic: // some servers read the key from the user name, whatever the password
+		return []string{user, password}
+	case value == "" || strings.EqualFold(value, "bearer") || strings.EqualFold(value, "token"):
+		return nil
 	}
 	if parts := wrapping.FindStringSubmatch(value); parts != nil {
 		return []string{parts[1] + parts[2]}

@@ -1,13 +1,7 @@
 package provider
 
 import (
-	"bufio"
-	"bytes"
 	"context"
-	"errors"
-	"io"
-	"net/http"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -48,6 +42,18 @@ func (c credentialCheck) isOwn(credential string) bool {
 	return slices.Contains(c.placeholders, credential) || c.service != "" && c.judge.accounts.knows(c.service, credential)
 }
 
+// credentialsIn first tries the value whole, as an own credential may have any shape: it may be a
+// "user:password", or be encoded for Basic already.
+func (c credentialCheck) credentialsIn(value string) []string {
+	pair, _ := basicPair(value)
+	for _, whole := range []string{strings.TrimPrefix(value, "Bearer "), strings.TrimPrefix(value, "Basic "), pair} {
+		if whole != "" && c.isOwn(whole) {
+			return []string{whole}
+		}
+	}
+	return credentialsIn(value, c.service)
+}
+
 // resemblesOwn reports whether text starts as the host's own credentials do.
 func (c credentialCheck) resemblesOwn(text string) bool {
 	return slices.ContainsFunc(c.placeholders, func(placeholder string) bool {
@@ -69,11 +75,16 @@ func (c credentialCheck) foreign(place, name string) error {
 
 func (c credentialCheck) checkHeader(ctx context.Context, field policy.Field) error {
 	value := strings.TrimSpace(field.Value)
-	credentials := credentialsIn(value)
-	switch {
-	case c.service != "" && accountHeaders[strings.ToLower(field.Name)]:
+	name := strings.ToLower(field.Name)
+	if plainHeaders[name] {
 		return nil
-	case strings.EqualFold(field.Name, "Cookie"):
+	}
+	credentials := c.credentialsIn(value)
+	switch {
+	case c.service != "" && accountHeaders[name]:
+		return nil
+	case len(credentials) == 1 && c.isOwn(credentials[0]) && name != "cookie":
+	case name == "cookie":
 		credentials = cookieValues(value)
 	case !isCarrier(field.Name, value, c.service != "") && !slices.ContainsFunc(credentials, c.resemblesOwn):
 		return nil
@@ -81,7 +92,7 @@ func (c credentialCheck) checkHeader(ctx context.Context, field policy.Field) er
 	for _, credential := range credentials {
 		if c.isOwn(credential) {
 			c.judge.accounts.identify(ctx, c.service, credential)
-		} else if !strings.EqualFold(field.Name, "Authorization") || !c.judge.accounts.verifies(ctx, c.service, credential) {
+		} else if name != "authorization" || !c.judge.accounts.verifies(ctx, c.service, credential) {
 			return c.foreign("header", field.Name)
 		}
 	}
@@ -120,118 +131,6 @@ func (c credentialCheck) checkQuery() error {
 		}
 	}
 	return nil
-}
-
-// signInRoute matches the paths at which a server trades one credential for another.
-var signInRoute = regexp.MustCompile(`/(oauth2?|oidc|sso)/|/(access_?)?tokens?(info)?$|/(log_?in|sign[_-]?in|auth|authenticate|authorize)$`)
-
-func (c credentialCheck) checkBody(ctx context.Context) error {
-	switch {
-	case c.service == policy.GitHub:
-		return nil // it takes no credential in a body, and a path there may end in any word
-	case c.service != "" && tokenEndpoints[c.Host+c.route]:
-		return c.checkRefresh(ctx)
-	case signInRoute.MatchString(c.route):
-		return c.checkSignIn(ctx)
-	case strings.Contains(strings.ToLower(c.header("Content-Type")), formType):
-		return c.readBody(ctx, MaxBody, c.checkForm)
-	}
-	return nil
-}
-
-// readFields returns the fields of a small body that is a form or a JSON object.
-func (c credentialCheck) readFields(ctx context.Context) (fields []policy.Field, err error) {
-	text, err := c.readText(ctx)
-	if err != nil {
-		return nil, err
-	}
-	mediaType, err := c.mediaType()
-	if mediaType == formType || mediaType == "" && err == nil {
-		for name, value := range policy.Parameters(text) {
-			fields = append(fields, policy.Field{Name: name, Value: value})
-		}
-		if start := strings.TrimSpace(text); !strings.HasPrefix(start, "{") {
-			return fields, nil
-		}
-		fields = slices.DeleteFunc(fields, func(field policy.Field) bool { return field.Value == "" })
-	} else if err := c.requireJSON(); err != nil {
-		return nil, err
-	}
-	object, err := parseObject(text)
-	eachText(object, "", func(key, text string) { fields = append(fields, policy.Field{Name: key, Value: text}) })
-	return fields, err
-}
-
-func (c credentialCheck) checkSignIn(ctx context.Context) error {
-	fields, err := c.readFields(ctx)
-	for _, field := range fields {
-		name := foldKey(field.Name)
-		carries := namesCredential(field.Name) && !strings.HasSuffix(name, "type") || strings.HasSuffix(name, "code") || c.resemblesOwn(field.Value)
-		if carries && field.Value != "" && !c.isOwn(field.Value) {
-			return c.foreign("field", field.Name)
-		}
-	}
-	return err
-}
-
-// formCredentials are the fields in which some servers accept a credential on any request.
-var formCredentials = words("token accesstoken authtoken apitoken privatetoken oauthtoken refreshtoken apikey clientsecret")
-
-// checkForm reads a form of any size, which may be any bytes at all: curl calls every upload a form.
-func (c credentialCheck) checkForm(body io.Reader) error {
-	in := bufio.NewReaderSize(body, 8<<10)
-	for atStart := true; ; {
-		piece, err := in.ReadSlice('&')
-		if atStart && bytes.IndexByte(piece, '=') >= 0 {
-			for name, value := range policy.Parameters(string(piece)) {
-				if formCredentials[foldKey(name)] && value != "" && !c.isOwn(value) {
-					return c.foreign("field", name)
-				}
-			}
-		}
-		if atStart = err == nil; errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil && !errors.Is(err, bufio.ErrBufferFull) {
-			return err
-		}
-	}
-}
-
-var (
-	tokenEndpoints = words("platform.claude.com/v1/oauth/token auth.openai.com/oauth/token oauth2.googleapis.com/token")
-	// refreshFields name the client, which is the same for every user, and what it asks for.
-	refreshFields = words("client_id client_secret scope refresh_reason expires_in")
-)
-
-// checkRefresh lets a subscription's token be renewed, and no one sign in. A refresh token that
-// another session got cannot be told from a stranger's, so the token that it buys is checked when
-// it is used.
-func (c credentialCheck) checkRefresh(ctx context.Context) error {
-	fields, err := c.readFields(ctx)
-	if err != nil {
-		return err
-	}
-	var tokens []string
-	for _, field := range fields {
-		switch {
-		case field.Name == "refresh_token":
-			tokens = append(tokens, field.Value)
-		case field.Name == "grant_type" && field.Value == "refresh_token":
-		case field.Name == "grant_type":
-			return refuse(policy.ReasonCredential, "signing in would let the agent choose the account: sign in outside the guard, and start it again")
-		case !refreshFields[field.Name] && (namesCredential(field.Name) || looksRandom(field.Value)):
-			return c.foreign("field", field.Name)
-		}
-	}
-	switch accounts := c.judge.accounts; {
-	case len(tokens) != 1 || c.Method != http.MethodPost:
-	case c.isOwn(tokens[0]):
-		c.observe(func(body []byte) { accounts.adoptTokens(c.service, body, "access_token", "refresh_token") })
-		return nil
-	case accounts.hasSubscription(c.service) && accounts.mayAsk():
-		return nil
-	}
-	return c.foreign("field", "refresh_token")
 }
 
 // accountHeaders choose among the accounts that a credential can act in. A stranger can open his

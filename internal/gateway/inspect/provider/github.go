@@ -31,6 +31,8 @@ func (x *exchange) checkGitHub(ctx context.Context) error {
 		return x.checkGit(ctx, byPreset)
 	case route == "api.github.com/copilot_internal/v2/token":
 		x.observe(func(body []byte) { x.judge.accounts.adoptTokens(policy.GitHub, body, "token") })
+	case strings.HasSuffix(route, ".githubcopilot.com/models/session"):
+		x.observe(func(body []byte) { x.judge.accounts.adoptTokens(policy.GitHub, body, "session_token") })
 	case route == "api.github.com/graphql" && byPreset:
 		return x.checkGraphQL(ctx)
 	case x.Host == "api.github.com" && repoRoute.MatchString(x.route) && x.Method == http.MethodPatch && byPreset:
@@ -85,7 +87,7 @@ func (a *accounts) adoptTickets(answer []byte, upload bool) {
 			if href, err := url.Parse(action.Href); err == nil && upload {
 				a.facts.set(ticket(href.Hostname(), href.EscapedPath(), href.RawQuery), true)
 			}
-			for _, credential := range credentialsIn(action.Header["Authorization"]) {
+			for _, credential := range credentialsIn(action.Header["Authorization"], policy.GitHub) {
 				a.adopt(policy.GitHub, credential)
 			}
 		}

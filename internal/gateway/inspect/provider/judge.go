@@ -105,8 +105,11 @@ func (j *Judge) Request(ctx context.Context, p *policy.Policy, r *policy.Request
 	x := &exchange{Request: r, judge: j, policy: p, service: service, route: routeOf(r.Path), body: j.spools.open(body)}
 	x.ruling = Ruling{Decision: decision, DropCookies: guarded}
 	x.watchMessages() // in a pause too, which the connection may outlast
-	if !p.Paused() {
-		x.rule(x.check(ctx, guarded))
+	if p.Paused() {
+		return x.ruling
+	}
+	if err := x.check(ctx, guarded); err != nil {
+		x.ruling = x.ruling.refused(p, err)
 	}
 	x.ruling.Body = x.body.replay()
 	return x.ruling
@@ -124,13 +127,12 @@ func (x *exchange) check(ctx context.Context, guarded bool) error {
 	return x.checkPrompt(ctx)
 }
 
-func (x *exchange) rule(err error) {
-	if err == nil {
-		return
-	}
+// refused returns the ruling for a request in which a check found a fault.
+func (r Ruling) refused(p *policy.Policy, err error) Ruling {
 	f := &fault{policy.ReasonFetch, "the request could not be checked"}
 	errors.As(err, &f)
-	x.ruling.Decision, x.ruling.Why = x.policy.Refuse(x.ruling.Decision, f.reason), f.why
+	r.Decision, r.Why = p.Refuse(r.Decision, f.reason), f.why
+	return r
 }
 
 func routeOf(path string) string {

@@ -17,8 +17,8 @@ type modelAPI struct {
 	records map[string]bool
 	// projectKeys name the cloud project that a request is logged to.
 	projectKeys map[string]bool
-	// hasCache says that external_web_access = false keeps a search to the provider's own copy of the web.
-	hasCache bool
+	// hasSearchModels says that a model with "search" in its name searches without a tool.
+	hasSearchModels bool
 	// judge sees each object at its end. It refuses each tool that it does not know to stay off the network.
 	judge func(*promptScan, *promptObject) error
 }
@@ -64,9 +64,9 @@ func judgeAnthropic(s *promptScan, o *promptObject) error {
 		return requireServerURL(o)
 	case o.under != "tools" && o.under != "definition" && tool == o.kind, tool == "", anthropicTools[tool]:
 		return nil
-	case tool == "web_search" && !o.bounded:
+	case tool == "web_search" && !o.domains:
 		return s.search("the tool web_search")
-	case tool == "web_search" || tool == "web_fetch" && o.bounded:
+	case tool == "web_search" || tool == "web_fetch" && o.domains:
 		return nil
 	case tool == "web_fetch":
 		return refuse(policy.ReasonFetch, "the tool web_fetch would have the provider fetch from any host: give it allowed_domains that the policy allows")
@@ -88,8 +88,8 @@ func unknownTool(name string) error {
 var openAIAPI = modelAPI{
 	inert: words("parameters outputschema inputschema schema jsonschema arguments action annotations results metadata clientmetadata",
 		"internalchatmessagemetadatapassthrough toolchoice"),
-	hasCache: true,
-	judge:    judgeOpenAI,
+	hasSearchModels: true,
+	judge:           judgeOpenAI,
 }
 
 // openAITools run on the client, or reach the network only by a network_policy, which is checked.
@@ -100,39 +100,31 @@ func judgeOpenAI(s *promptScan, o *promptObject) error {
 	switch {
 	case o.under == "websearchoptions":
 		return s.search("web_search_options")
-	case o.under == "networkpolicy" && o.kind != "disabled" && (o.kind != "allowlist" || !o.bounded):
+	case o.under == "networkpolicy" && o.kind != "disabled" && (o.kind != "allowlist" || !o.domains):
 		return refuse(policy.ReasonFetch, "a container's network_policy must be disabled, or list domains that the policy allows")
 	case o.under != "tools" || o.kind == "" || openAITools[o.kind]:
 		return nil
 	case o.kind == "mcp":
 		return requireServerURL(o)
 	case o.kind == "web_search":
-		return requireCache(o)
+		return requireConfined(o.cached || o.filtered)
 	}
 	return unknownTool(o.kind)
 }
 
-// requireCache refuses OpenAI's live search, which also opens any page that the model names.
-func requireCache(o *promptObject) error {
-	if !o.bounded {
-		return refuse(policy.ReasonFetch, `live web search would have the provider fetch from any host: start Codex with -c web_search=cached`)
+// requireConfined refuses OpenAI's live search, which also opens any page that the model names,
+// unless it is kept to the provider's own copy of the web or to allowed domains.
+func requireConfined(confined bool) error {
+	if !confined {
+		return refuse(policy.ReasonFetch, "live web search would have the provider fetch from any host: start Codex with -c web_search=cached")
 	}
 	return nil
 }
 
 // codexSearchAPI is Codex's search tool, where it is a request of its own.
 var codexSearchAPI = modelAPI{
-	inert:    words("commands input"),
-	hasCache: true,
-	judge: func(_ *promptScan, o *promptObject) error {
-		if !o.topLevel {
-			return nil
-		}
-		if slices.Contains(o.keys, "externalwebaccess") || slices.Contains(o.keys, "alloweddomains") || slices.Contains(o.keys, "filters") {
-			o.bounded = false // only those in settings count
-		}
-		return requireCache(o)
-	},
+	inert: words("commands input"),
+	judge: func(_ *promptScan, o *promptObject) error { return requireConfined(!o.topLevel || o.confinedSettings) },
 }
 
 // connectorsAPI is the MCP server behind ChatGPT's apps. Codex lists them at each start.

@@ -64,8 +64,13 @@ type promptObject struct {
 	// refusedURL is the key of a URL that the policy refuses.
 	refusedURL string
 	hasURL     bool
-	// bounded says that it, or an object in it, limits a tool to allowed domains or to a cache.
-	bounded bool
+	// spelt is the key that is being read, unfolded. A key that narrows a tool counts only as the
+	// API spells it, as a server may ignore any other spelling.
+	spelt string
+	// domains and cached say that it has allowed_domains, and external_web_access = false.
+	domains, cached bool
+	// filtered says that its filters have domains, and confinedSettings that its settings are cached or filtered.
+	filtered, confinedSettings bool
 }
 
 func (s *promptScan) read(body io.Reader) error {
@@ -76,7 +81,8 @@ func (s *promptScan) read(body io.Reader) error {
 }
 
 func (s *promptScan) object(o *promptObject) error {
-	err := s.in.object(func(_, key string) error {
+	err := s.in.object(func(spelt, key string) error {
+		o.spelt = spelt
 		if c, _ := s.in.peek(); c != 'n' {
 			o.keys = append(o.keys, key)
 		}
@@ -88,7 +94,7 @@ func (s *promptScan) object(o *promptObject) error {
 	if err != nil {
 		return err
 	}
-	if o.refusedURL != "" && !s.api.records[o.kind] {
+	if o.refusedURL != "" && (o.under != "content" || !s.api.records[o.kind]) {
 		return refuse(policy.ReasonFetch, "%.40q would have the provider reach a host or a path that the policy does not open to it", o.refusedURL)
 	}
 	return s.api.judge(s, o)
@@ -104,7 +110,8 @@ func (s *promptScan) value(o *promptObject, key string) error {
 	case c == '{':
 		inner := promptObject{under: key}
 		err := s.object(&inner)
-		o.bounded = o.bounded || inner.bounded && (key == "filters" || key == "settings" && o.topLevel)
+		o.filtered = o.filtered || o.spelt == "filters" && inner.domains
+		o.confinedSettings = o.confinedSettings || o.spelt == "settings" && (inner.cached || inner.filtered)
 		return err
 	case c == '"' && proseKeys[key]:
 		return s.in.skip()
@@ -116,9 +123,7 @@ func (s *promptScan) value(o *promptObject, key string) error {
 		return s.text(o, key, text, whole)
 	}
 	literal, err := s.in.literal()
-	if key == "externalwebaccess" && literal == "false" && s.api.hasCache {
-		o.bounded = true
-	}
+	o.cached = o.cached || o.spelt == "external_web_access" && literal == "false"
 	if s.api.projectKeys[key] && literal != "null" {
 		return cmp.Or(err, s.text(o, key, literal, true))
 	}
@@ -139,8 +144,8 @@ func (s *promptScan) text(o *promptObject, key, text string, whole bool) error {
 		o.kind = text
 	case key == "method":
 		o.method = text
-	case key == "model" && s.api.hasCache && strings.Contains(text, "search"):
-		return s.search("this model") // it searches with no tool
+	case key == "model" && s.api.hasSearchModels && strings.Contains(text, "search"):
+		return s.search("this model")
 	case key == "alloweddomains":
 		return s.domain(o, text)
 	case s.api.projectKeys[key]:
@@ -170,7 +175,7 @@ func (s *promptScan) domain(o *promptObject, domain string) error {
 	if !s.policy.MayUseDomain(domain, o.under == "networkpolicy") {
 		return refuse(policy.ReasonFetch, "allowed_domains has %.100q, which the provider takes to include its subdomains: the policy must allow *. before it", domain)
 	}
-	o.bounded = true
+	o.domains = o.domains || o.spelt == "allowed_domains"
 	return nil
 }
 

@@ -19,62 +19,65 @@ func (x *exchange) watchMessages() {
 		return
 	}
 	x.removeHeader("Sec-WebSocket-Extensions") // so that no message is compressed
-	spools, decision := x.judge.spools, x.ruling.Decision
-	x.ruling.Frames = func(server io.Writer, client io.Reader, current func() *policy.Policy, report func(Ruling)) error {
-		relay := messageRelay{api: api, spools: spools, server: server, client: bufio.NewReader(client)}
-		for {
-			err := relay.carry(current, func(p *policy.Policy, f *fault) bool {
-				ruling := Ruling{Decision: p.Refuse(decision, f.reason), Why: f.why}
-				if ruling.Verdict != policy.Allow {
-					report(ruling)
-				}
-				return ruling.Verdict.Passes()
-			})
-			if errors.Is(err, io.EOF) {
-				return nil
-			} else if err != nil {
-				return err
-			}
+	spools, allowed := x.judge.spools, x.ruling
+	x.ruling.Frames = func(server io.Writer, client io.Reader, current func() *policy.Policy, report func(Ruling)) (err error) {
+		relay := messageRelay{api, spools, server, bufio.NewReader(client), allowed, current, report}
+		for err == nil {
+			err = relay.carry()
 		}
+		// Past such a frame nobody knows where the next message starts, so it is refused in every mode.
+		if errors.Is(err, errFrame) || errors.Is(err, errTooLarge) {
+			report(Ruling{Decision: policy.Decision{Reason: policy.ReasonFetch}, Why: unreadable(policy.ReasonFetch, err).Error()})
+		} else if errors.Is(err, io.EOF) {
+			return nil
+		}
+		return err
 	}
 }
 
 type messageRelay struct {
-	api    *modelAPI
-	spools *spools
-	server io.Writer
-	client *bufio.Reader
+	api     *modelAPI
+	spools  *spools
+	server  io.Writer
+	client  *bufio.Reader
+	allowed Ruling // on the upgrade
+	current func() *policy.Policy
+	report  func(Ruling)
 }
 
-// carry holds back the frames of one message until all of it is judged, and then sends them as they
-// came. passes says whether a message with a fault goes on all the same.
-func (r *messageRelay) carry(current func() *policy.Policy, passes func(*policy.Policy, *fault) bool) error {
+// carry holds back the frames of one message until all of it is judged, and then sends them as they came.
+func (r *messageRelay) carry() error {
 	first, err := r.client.Peek(1)
 	if err != nil {
 		return err
 	}
 	frames := r.spools.open(r.client)
 	defer frames.Close()
-	m := &message{frames: frames.fromStart()}
-	if first[0]&controlBit != 0 {
+	if m := (&message{frames: frames.fromStart()}); first[0]&controlBit != 0 {
 		err = m.nextFrame()
-	} else {
-		err = r.judge(m, current, passes)
+	} else if _, err = io.Copy(io.Discard, m); err == nil {
+		err = r.judge(frames)
 	}
-	if err == nil {
-		_, err = io.Copy(r.server, frames.kept())
+	if err != nil {
+		return err
 	}
+	_, err = io.Copy(r.server, frames.kept())
 	return err
 }
 
-func (r *messageRelay) judge(m *message, current func() *policy.Policy, passes func(*policy.Policy, *fault) bool) error {
-	scan := promptScan{api: r.api, policy: current()}
-	err := unreadable(policy.ReasonFetch, r.spools.withReader(context.Background(), func() error { return scan.read(m) }))
-	var f *fault
-	if !errors.As(err, &f) || m.cut || !passes(scan.policy, f) {
-		return err
+func (r *messageRelay) judge(frames *spool) error {
+	scan := promptScan{api: r.api, policy: r.current()}
+	err := r.spools.withReader(context.Background(), func() error { return scan.read(&message{frames: frames.kept()}) })
+	if err == nil {
+		return nil
 	}
-	_, err = io.Copy(io.Discard, m)
+	ruling := r.allowed.refused(scan.policy, unreadable(policy.ReasonFetch, err))
+	if ruling.Verdict != policy.Allow {
+		r.report(ruling)
+	}
+	if ruling.Verdict.Passes() {
+		return nil
+	}
 	return err
 }
 
@@ -96,8 +99,7 @@ type message struct {
 	started, final bool
 	mask           [4]byte
 	offset, left   uint64
-	err            error // once the frames make no sense, where the message ends is unknown
-	cut            bool  // the client left
+	err            error
 }
 
 func (m *message) Read(p []byte) (int, error) {
@@ -111,13 +113,14 @@ func (m *message) Read(p []byte) (int, error) {
 	for i := range p[:n] {
 		p[i] ^= m.mask[(m.offset+uint64(i))%4]
 	}
-	m.offset, m.left, m.err = m.offset+uint64(n), m.left-uint64(n), m.noteCut(err)
+	if m.offset, m.left = m.offset+uint64(n), m.left-uint64(n); m.left > 0 {
+		m.err = unexpectedEOF(err)
+	}
 	return n, nil
 }
 
-func (m *message) noteCut(err error) error {
-	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		m.cut = true
+func unexpectedEOF(err error) error {
+	if errors.Is(err, io.EOF) {
 		return io.ErrUnexpectedEOF
 	}
 	return err
@@ -125,7 +128,7 @@ func (m *message) noteCut(err error) error {
 
 func (m *message) fill(p []byte) error {
 	_, err := io.ReadFull(m.frames, p)
-	return m.noteCut(err)
+	return unexpectedEOF(err)
 }
 
 // nextFrame reads a data frame's header, or a whole control frame.

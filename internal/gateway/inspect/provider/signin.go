@@ -1,0 +1,129 @@
+package provider
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/egressd/egressd/policy"
+)
+
+// This file finds credentials in bodies: in forms, and in what is sent to sign in.
+
+// signInRoute matches the paths at which a server trades one credential for another.
+var signInRoute = regexp.MustCompile(`/(oauth2?|oidc|sso)/|/(access_?)?tokens?(info)?$|/(log_?in|sign[_-]?in|auth|authenticate|authorize)$`)
+
+func (c credentialCheck) checkBody(ctx context.Context) error {
+	switch {
+	case c.service == policy.GitHub:
+		return nil // it takes no credential in a body, and a path there may end in any word
+	case c.service != "" && tokenEndpoints[c.Host+c.route]:
+		return c.checkRefresh(ctx)
+	case signInRoute.MatchString(c.route):
+		return c.checkSignIn(ctx)
+	case strings.Contains(strings.ToLower(c.header("Content-Type")), formType):
+		return c.readBody(ctx, MaxBody, c.checkForm)
+	}
+	return nil
+}
+
+// readFields returns the fields of a small body that is a form or a JSON object.
+func (c credentialCheck) readFields(ctx context.Context) (fields []policy.Field, err error) {
+	text, err := c.readText(ctx)
+	if err != nil || text == "" {
+		return nil, err
+	}
+	mediaType, err := c.mediaType()
+	if mediaType == formType || mediaType == "" && err == nil {
+		for name, value := range policy.Parameters(text) {
+			fields = append(fields, policy.Field{Name: name, Value: value})
+		}
+		if start := strings.TrimSpace(text); !strings.HasPrefix(start, "{") {
+			return fields, nil
+		}
+		fields = slices.DeleteFunc(fields, func(field policy.Field) bool { return field.Value == "" })
+	} else if err := c.requireJSON(); err != nil {
+		return nil, err
+	}
+	object, err := parseObject(text)
+	eachText(object, "", func(key, text string) { fields = append(fields, policy.Field{Name: key, Value: text}) })
+	return fields, err
+}
+
+func (c credentialCheck) checkSignIn(ctx context.Context) error {
+	fields, err := c.readFields(ctx)
+	for _, field := range fields {
+		name := foldKey(field.Name)
+		carries := namesCredential(field.Name) && !strings.HasSuffix(name, "type") || strings.HasSuffix(name, "code") || c.resemblesOwn(field.Value)
+		if carries && field.Value != "" && !c.isOwn(field.Value) {
+			return c.foreign("field", field.Name)
+		}
+	}
+	return err
+}
+
+// formCredentials are the fields in which some servers accept a credential on any request.
+var formCredentials = words("token accesstoken authtoken apitoken privatetoken oauthtoken refreshtoken apikey clientsecret")
+
+// checkForm reads a form of any size, which may be any bytes at all: curl calls every upload a form.
+func (c credentialCheck) checkForm(body io.Reader) error {
+	in := bufio.NewReaderSize(body, 8<<10)
+	for atStart := true; ; {
+		piece, err := in.ReadSlice('&')
+		if atStart && bytes.IndexByte(piece, '=') >= 0 {
+			for name, value := range policy.Parameters(string(piece)) {
+				if formCredentials[foldKey(name)] && value != "" && !c.isOwn(value) {
+					return c.foreign("field", name)
+				}
+			}
+		}
+		if atStart = err == nil; errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil && !errors.Is(err, bufio.ErrBufferFull) {
+			return err
+		}
+	}
+}
+
+var (
+	tokenEndpoints = words("platform.claude.com/v1/oauth/token auth.openai.com/oauth/token oauth2.googleapis.com/token")
+	// refreshFields name the client, which is the same for every user, and what it asks for.
+	refreshFields = words("client_id client_secret scope refresh_reason expires_in")
+)
+
+// checkRefresh lets a subscription's token be renewed, and no one sign in. A refresh token that
+// another session got cannot be told from a stranger's, so the token that it buys is checked when
+// it is used.
+func (c credentialCheck) checkRefresh(ctx context.Context) error {
+	fields, err := c.readFields(ctx)
+	if err != nil {
+		return err
+	}
+	var tokens []string
+	for _, field := range fields {
+		switch {
+		case field.Name == "refresh_token":
+			tokens = append(tokens, field.Value)
+		case field.Name == "grant_type" && field.Value == "refresh_token":
+		case field.Name == "grant_type":
+			return refuse(policy.ReasonCredential, "signing in would let the agent choose the account: sign in outside the guard, and start it again")
+		case !refreshFields[field.Name] && (namesCredential(field.Name) || looksRandom(field.Value)):
+			return c.foreign("field", field.Name)
+		}
+	}
+	switch accounts := c.judge.accounts; {
+	case len(tokens) != 1 || c.Method != http.MethodPost:
+	case c.isOwn(tokens[0]):
+		c.observe(func(body []byte) { accounts.adoptTokens(c.service, body, "access_token", "refresh_token") })
+		return nil
+	case accounts.hasSubscription(c.service) && accounts.mayAsk():
+		return nil
+	}
+	return c.foreign("field", "refresh_token")
+}
