@@ -36,9 +36,10 @@ func (p *Policy) Findings() []Finding {
 // detours returns the rules that open a host with request rules to what is not read as requests.
 func (p *Policy) detours() (findings []Finding) {
 	var narrow, raw []Listed
+	narrowed := map[Pattern]bool{}
 	for _, listed := range p.namedRules() {
-		if listed.IsRequest() {
-			narrow = append(narrow, listed)
+		if listed.IsRequest() && !narrowed[listed.Pattern] {
+			narrow, narrowed[listed.Pattern] = append(narrow, listed), true
 		} else if listed.List != DenyList && listed.opensBeyondTheWeb() {
 			raw = append(raw, listed)
 		}
@@ -49,7 +50,7 @@ func (p *Policy) detours() (findings []Finding) {
 	for _, wide := range raw {
 		if narrower := goesRound[wide.Rule]; narrower != nil {
 			findings = append(findings, Finding{GoesRound, wide.Source, wide.Rule, fmt.Sprintf(
-				"%q would go round %q (%s), as methods and paths are checked only on that rule's ports: remove it, or accept that the host is open",
+				"%q would go round %q (%s), which holds only on its own ports: remove it",
 				wide.Rule, narrower, narrower.Source)})
 		}
 	}
@@ -62,7 +63,7 @@ func (r *Rule) opensBeyondTheWeb() bool {
 		r.Scheme == Other && r.HasPorts() && r.Ports != onePort(HTTPPort) && r.Ports != onePort(HTTPSPort)
 }
 
-// pairHosts calls pair for each of these, with one of those whose hosts hold some of its own.
+// pairHosts calls pair for each of these, with each of those whose hosts hold some of its own.
 func pairHosts(these, those []Listed, pair func(this, that Listed)) {
 	if len(these) == 0 {
 		return
@@ -75,7 +76,6 @@ func pairHosts(these, those []Listed, pair func(this, that Listed)) {
 		for that := range x.Around(this.Rule) {
 			if this.sharesHosts(that.Rule) {
 				pair(this, that)
-				break
 			}
 		}
 	}

@@ -10,7 +10,9 @@ import (
 
 // Hash identifies what the policy says. Order, repeats, spelling and the files that the rules
 // stand in make no difference to it, and nor do a pause and temporary rules.
-func (p *Policy) Hash() string {
+func (p *Policy) Hash() string { return p.hash() }
+
+func (p *Policy) computeHash() string {
 	var lines []string
 	for _, setting := range p.WithPause(0).settings() {
 		lines = append(lines, setting[0]+" "+setting[1])

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -36,6 +37,8 @@ type index struct {
 	lengths   []int // of the keys of addresses
 	sockets   map[string][]entry
 	exact     []string
+	// isClone says that another index shares the entries.
+	isClone bool
 }
 
 func newIndex(size int) *index {
@@ -46,9 +49,25 @@ func newIndex(size int) *index {
 	}
 }
 
+// clone returns an index that can be added to while x is in use.
+func (x *index) clone() *index {
+	return &index{
+		names: maps.Clone(x.names), addresses: maps.Clone(x.addresses), sockets: maps.Clone(x.sockets),
+		lengths: slices.Clip(x.lengths), exact: slices.Clip(x.exact), isClone: true,
+	}
+}
+
+// own returns entries in a form that is safe to append to.
+func (x *index) own(entries []entry) []entry {
+	if x.isClone {
+		return slices.Clip(entries)
+	}
+	return entries
+}
+
 func (x *index) add(rule *Rule, as role) {
 	if rule.Kind == SocketRule {
-		x.sockets[rule.Path] = append(x.sockets[rule.Path], entry{rule: rule, role: as})
+		x.sockets[rule.Path] = append(x.own(x.sockets[rule.Path]), entry{rule: rule, role: as})
 		return
 	}
 	for _, prefix := range rule.prefixes() {
@@ -63,7 +82,7 @@ func (x *index) addAddress(prefix netip.Prefix, e entry) {
 	if e.role == allows && IsPrivate(prefix) {
 		e.role = exempts
 	}
-	x.addresses[prefix] = append(x.addresses[prefix], e)
+	x.addresses[prefix] = append(x.own(x.addresses[prefix]), e)
 	if !slices.Contains(x.lengths, prefix.Bits()) {
 		x.lengths = append(x.lengths, prefix.Bits())
 	}
@@ -75,7 +94,7 @@ func (x *index) addName(e entry) {
 	if e.role != proxies && e.opensExactly() && !slices.ContainsFunc(known, entry.opensExactly) {
 		x.exact = append(x.exact, suffix)
 	}
-	x.names[suffix] = append(known, e)
+	x.names[suffix] = append(x.own(known), e)
 }
 
 // forName returns the entries that match a name, those with the longest suffix first.

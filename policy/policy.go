@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // Policy is a set of layers, merged and indexed.
@@ -23,6 +24,7 @@ type Policy struct {
 	overruled []string
 	deadlines deadlines
 	index     *index
+	hash      func() string
 	inspection
 }
 
@@ -49,12 +51,13 @@ func New(layers ...Layer) (*Policy, error) {
 			}
 		}
 	}
+	p.hash = sync.OnceValue(p.computeHash)
 	return p, errors.Join(p.buildInspection(), p.buildIndex())
 }
 
 func (p *Policy) merge(layer Layer) {
 	if p.ManagedOnly != nil && !layer.Managed {
-		p.Ignored = append(p.Ignored, layer.widenings()...)
+		p.Ignored = append(slices.Clip(p.Ignored), layer.widenings()...)
 		layer = layer.narrowings()
 	}
 	p.Mode = override(p, "mode", p.Mode, layer.Mode, layer.Managed)
@@ -95,17 +98,8 @@ func join[T any](first, second []T) []T {
 func (p *Policy) buildIndex() error {
 	p.index = newIndex(p.RuleCount())
 	var problems []error
-	add := func(list List, rules []Rule) {
-		for i := range rules {
-			if err := rules[i].Validate(list); err != nil {
-				problems = append(problems, fmt.Errorf("%s: %w", rules[i].Source, err))
-			}
-			p.index.add(&rules[i], role(list))
-			p.deadlines.add(rules[i].Until)
-		}
-	}
 	for _, list := range Lists {
-		add(list, p.Rules[list])
+		problems = append(problems, p.indexRules(list, p.Rules[list]))
 	}
 	for _, name := range p.Presets {
 		preset, err := FindPreset(name.Value)
@@ -114,11 +108,38 @@ func (p *Policy) buildIndex() error {
 		}
 		p.presets = append(p.presets, p.presetRules(preset)...)
 	}
-	add(AllowList, p.presets)
+	problems = append(problems, p.indexRules(AllowList, p.presets))
 	if p.Proxy != nil {
 		p.index.add(p.Proxy, proxies)
 	}
 	return errors.Join(problems...)
+}
+
+func (p *Policy) indexRules(list List, rules []Rule) error {
+	var problems []error
+	for i := range rules {
+		if err := rules[i].Validate(list); err != nil {
+			problems = append(problems, fmt.Errorf("%s: %w", rules[i].Source, err))
+		}
+		p.index.add(&rules[i], role(list))
+		p.deadlines.add(rules[i].Until)
+	}
+	return errors.Join(problems...)
+}
+
+// WithAllowed returns the policy that New would build with one more layer, of allow rules alone. It
+// checks and indexes only those, which is what makes an approval quick under a long list.
+func (p *Policy) WithAllowed(rules []Rule) (*Policy, error) {
+	wider := *p
+	wider.merge(Layer{Rules: [len(Lists)][]Rule{AllowList: rules}})
+	if len(rules) == 0 || p.ManagedOnly != nil {
+		return &wider, nil
+	}
+	if slices.ContainsFunc(rules, func(rule Rule) bool { return rule.Until == 0 }) {
+		wider.hash = sync.OnceValue(wider.computeHash)
+	}
+	wider.index, wider.deadlines.rules = p.index.clone(), slices.Clip(p.deadlines.rules)
+	return &wider, wider.indexRules(AllowList, rules)
 }
 
 // RuleCount is the number of rules in the three lists.

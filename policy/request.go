@@ -87,18 +87,26 @@ func (q *question) admittedBy() (*Rule, Reason) {
 	if !certain {
 		return nil, ReasonPath
 	}
+	var admitting *Rule
 	reason := ReasonPath
-	for _, e := range q.named { // the layers' rules come before the presets'
+	for _, e := range q.named {
 		access := e.access(q.Target)
 		access.Any = 0
 		counts := e.rule.IsRequest() || e.role == allows && !byPreset
 		if !counts || !access.admits(q.Proto) || !e.rule.holdsPath(segments) {
 			continue
 		}
-		if e.rule.Methods.admits(q.Target) {
+		switch {
+		case !e.rule.Methods.admits(q.Target):
+			reason = ReasonMethod
+		case !e.rule.IsNarrowPreset(): // the user's own rule may open more than the preset's checks would
 			return e.rule, ReasonAllow
+		default:
+			admitting = cmp.Or(admitting, e.rule)
 		}
-		reason = ReasonMethod
+	}
+	if admitting != nil {
+		return admitting, ReasonAllow
 	}
 	return nil, reason
 }

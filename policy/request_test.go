@@ -172,7 +172,8 @@ func TestWhichPortsAreInspected(t *testing.T) {
 			inspected := slices.Contains(want, port)
 			spans := SharedSpans([]Spans{p.NameSpans("a.test"), p.NameSpans("neighbour.example")})
 			paused := p.WithPause(Forever).Decide(Target{Proto: TCP, Host: "a.test", Port: port})
-			if p.Inspects("a.test", port) != inspected || spans.At(TCP, port).Inspect != inspected || spans.At(UDP, port).Inspect != inspected || paused.Check.Inspect != inspected {
+			if p.Inspects("a.test", port) != inspected || spans.At(TCP, port).Inspect != inspected ||
+				spans.At(UDP, port).Inspect != (inspected && port != HTTPPort) || paused.Check.Inspect != inspected {
 				t.Errorf("under %s, port %d should be inspected: %t", settings, port, inspected)
 			}
 		}
