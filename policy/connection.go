@@ -1,6 +1,9 @@
 package policy
 
-import "net/netip"
+import (
+	"cmp"
+	"net/netip"
+)
 
 // Connection is one that the kernel sent to the relay.
 type Connection struct {
@@ -74,10 +77,15 @@ func (p *Policy) Refine(target Target, coarse Decision) Decision {
 // Settles reports whether the policy leaves nothing to ask a person about a question's rule.
 func (p *Policy) Settles(question Rule) bool {
 	target := Target{Proto: TCP, Host: question.Pattern.Base, Addr: question.Prefix.Addr(), Port: question.Ports.First}
+	if question.IsRequest() {
+		target.Proto, target.Method, target.Path = question.Scheme, cmp.Or(string(question.Methods), "POST"), cmp.Or(question.URLPath, "/")
+	}
 	switch {
 	case question.Scheme == UDP:
 		target.Proto = UDP
 	case question.HasPorts():
+	case question.Scheme == HTTP:
+		target.Port = HTTPPort
 	case question.Kind == NameRule:
 		target.Port = HTTPSPort
 	default:
