@@ -35,8 +35,8 @@ func newCheckCommand() *cobra.Command {
 		Long: `Lint policies and agents' settings, with no root and no network.
 
 A folder is searched for settings. With no PATH, check reads the current folder,
-your own settings and the managed ones. The PATH "-" is standard input. It exits
-1 if it finds an error.`,
+the project's egressd.toml, your own settings and the managed ones. The PATH "-"
+is standard input. It exits 1 if it finds an error.`,
 		Example: "  egressd check\n  egressd check --strict --owned mycorp.com .",
 		RunE:    flags.run,
 	}
@@ -57,7 +57,7 @@ func (c *checkFlags) run(cmd *cobra.Command, paths []string) error {
 		return err
 	}
 	if len(paths) == 0 {
-		paths = slices.Concat([]string{"."}, lint.MachineFiles(config.DefaultPath, config.ManagedPath))
+		paths = slices.Concat([]string{"."}, lint.MachineFiles(lint.ProjectFile(), config.DefaultPath, config.ManagedPath))
 	}
 	files, err := openSettings(cmd.InOrStdin(), paths, format)
 	if err != nil {

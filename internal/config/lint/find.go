@@ -97,6 +97,19 @@ func isRegular(path string) bool {
 	return err == nil && info.Mode().IsRegular()
 }
 
+// ProjectFile returns the nearest egressd.toml from the working folder upwards, or "".
+func ProjectFile() string {
+	dir, err := os.Getwd()
+	for relative := "."; err == nil; relative, dir = filepath.Join(relative, ".."), filepath.Dir(dir) {
+		if path := filepath.Join(relative, "egressd.toml"); isRegular(path) {
+			return path
+		} else if dir == filepath.Dir(dir) {
+			break
+		}
+	}
+	return ""
+}
+
 // MachineFiles returns the paths that exist among the calling user's settings, the
 // administrator's, and more.
 func MachineFiles(more ...string) []string {
