@@ -46,19 +46,16 @@ func Revise(path string, before []byte, changes ...Change) (after []byte, change
 	}
 	p.carryOut()
 	after = append(bytes.Clone(mark), d.text...)
-	if err := cmp.Or(faults(path, after), d.err); err != nil {
+	edited := foreign.Parse(path, after, foreign.Native)
+	p.skipSound(edited.Root)
+	if err := cmp.Or(faults(edited), d.err); err != nil {
 		// The lines to name are those of the file that the user can open.
-		return nil, nil, fmt.Errorf("%s is unchanged, since it would not load:\n%w", path, cmp.Or(faults(path, before), err))
+		return nil, nil, fmt.Errorf("%s is unchanged, since it would not load:\n%w", path, cmp.Or(faults(foreign.Parse(path, before, foreign.Native)), err))
 	}
 	return after, changed, nil
 }
 
-func faults(path string, data []byte) error {
-	if len(data) == 0 {
-		return nil
-	}
-	return readNative(foreign.Parse(path, data, nil), path == ManagedPath).Err()
-}
+func faults(file *foreign.File) error { return readNative(file, file.Path == ManagedPath).Err() }
 
 func newDraft(path string, data []byte) (*draft, error) {
 	file := foreign.Parse(path, data, nil)

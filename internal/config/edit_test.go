@@ -94,6 +94,8 @@ func TestEditRefusals(t *testing.T) {
 		{add, "p.toml", "allow = [files.test]", "text goes in double quotes"},
 		{add, "p.toml", "allow = [test.example]", "text goes in double quotes"},
 		{add, "p.toml", "# caf\xe9\n", "not in UTF-8"},
+		{add, "p.toml", "allow = [" + strings.Repeat("'a',", policy.MaxRules-1) + "'a']", "more than 200,000 rules"},
+		{add, "p.toml", "allow = ['a b']", `p.toml:1: "a b"`},
 		{add, "hosts.txt", "a.test\n", "format plain"},
 		{add, "config.toml", "sandbox_mode = 'read-only'\n", "format codex"},
 	} {

@@ -29,6 +29,8 @@ type plannedArray struct {
 	present map[string][]*document.Node
 	added   []element      // one that was forgotten again has no Value
 	addedAt map[string]int // index into added
+	// isSound says that this is a list of rules, each of which loads.
+	isSound bool
 }
 
 func newPlan(d *draft, changes []Change) *plan {
@@ -93,12 +95,9 @@ func (p *plan) array(key string) *plannedArray {
 	if i := slices.IndexFunc(p.arrays, func(a *plannedArray) bool { return a.key == key }); i >= 0 {
 		return p.arrays[i]
 	}
-	folded, isRules := foldWord, slices.Contains(policy.ListWords, key)
-	if isRules {
-		folded = fold
-	}
+	list := slices.Index(policy.ListWords, key)
 	node := p.draft.root().Get(key)
-	a := &plannedArray{key: key, present: map[string][]*document.Node{}, addedAt: map[string]int{}}
+	a := &plannedArray{key: key, present: map[string][]*document.Node{}, addedAt: map[string]int{}, isSound: list >= 0}
 	if node != nil && !node.Is(document.Array) {
 		p.draft.err = errMisshapen
 	}
@@ -106,8 +105,13 @@ func (p *plan) array(key string) *plannedArray {
 		if !item.Is(document.String) && !item.Is(document.Number) {
 			p.draft.err = errMisshapen
 		}
-		// Only a list of rules can be long, and little of it is wanted.
-		if text := folded(item.Text); p.wanted[text] || !isRules {
+		if list < 0 {
+			a.present[foldWord(item.Text)] = []*document.Node{item}
+			continue
+		}
+		rule, err := policy.ParseRule(item.Text)
+		a.isSound = a.isSound && err == nil && rule.Validate(policy.Lists[list]) == nil
+		if text := rule.String(); err == nil && p.wanted[text] {
 			a.present[text] = append(a.present[text], item)
 		}
 	}
@@ -208,4 +212,17 @@ func (p *plan) additions() (splices []splice) {
 		splices = append(splices, d.lines(d.root().End, newLines))
 	}
 	return splices
+}
+
+// skipSound empties the lists of an edited file whose rules have all been checked, which halves the
+// time of an edit. It leaves a file that may be past the limit whole, to be counted.
+func (p *plan) skipSound(edited *document.Node) {
+	if strings.Count(p.draft.text, ",")+strings.Count(p.draft.text, "[") > policy.MaxRules {
+		return
+	}
+	for _, a := range p.arrays {
+		if node := edited.Get(a.key); a.isSound && node != nil {
+			node.Children = nil
+		}
+	}
 }
