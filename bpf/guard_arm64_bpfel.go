@@ -62,6 +62,12 @@ const (
 	GuardCounterCOUNTERS        GuardCounter = 2
 )
 
+type GuardDeviceKey struct {
+	_     structs.HostLayout
+	Netns uint64
+	Name  [16]uint8
+}
+
 type GuardEndpoint struct {
 	_    structs.HostLayout
 	Addr GuardAddress
@@ -251,26 +257,26 @@ type GuardSocketName struct {
 }
 
 type GuardSocketState struct {
-	_             structs.HostLayout
-	Generation    uint32
-	Phase         uint8
-	Role          uint8
-	Shown         uint8
-	Route         uint8
-	Until         uint64
-	Own           uint8
-	NeedsLoopback uint8
-	Verdict       uint8
-	SharesPort    uint8
-	DaemonPort    uint16
-	Rewritten     uint8
-	Unused        uint8
-	Netns         uint64
-	Who           GuardProcess
-	Original      GuardEndpoint
-	Peer          GuardEndpoint
-	GrantId       uint32
-	Hello         struct {
+	_              structs.HostLayout
+	Generation     uint32
+	Phase          uint8
+	Role           uint8
+	Shown          uint8
+	Route          uint8
+	Until          uint64
+	Own            uint8
+	NeedsLoopback  uint8
+	Verdict        uint8
+	SharesPort     uint8
+	DaemonPort     uint16
+	Rewritten      uint8
+	DeviceDeferred uint8
+	Netns          uint64
+	Who            GuardProcess
+	Original       GuardEndpoint
+	Peer           GuardEndpoint
+	GrantId        uint32
+	Hello          struct {
 		_            structs.HostLayout
 		FirstSeq     uint32
 		NextSeq      uint32
@@ -350,6 +356,7 @@ const (
 	GuardMapClients        = "clients"
 	GuardMapCounters       = "counters"
 	GuardMapDaemonPorts    = "daemon_ports"
+	GuardMapDevices        = "devices"
 	GuardMapEvents         = "events"
 	GuardMapExchanges      = "exchanges"
 	GuardMapGrants         = "grants"
@@ -366,12 +373,14 @@ const (
 	GuardMapSockets        = "sockets"
 	GuardMapSwitches       = "switches"
 	GuardMapTraffic        = "traffic"
+	GuardMapTrafficOpened  = "traffic_opened"
 	GuardMapTrafficTaken   = "traffic_taken"
 	GuardMapUnixRules      = "unix_rules"
+	GuardProgBind4         = "bind4"
+	GuardProgBind6         = "bind6"
 	GuardProgConnect4      = "connect4"
 	GuardProgConnect6      = "connect6"
 	GuardProgConnectUnix   = "connect_unix"
-	GuardProgCountTraffic  = "count_traffic"
 	GuardProgEgress        = "egress"
 	GuardProgGetpeername4  = "getpeername4"
 	GuardProgGetpeername6  = "getpeername6"
@@ -387,6 +396,7 @@ const (
 	GuardProgSendmsgUnix   = "sendmsg_unix"
 	GuardProgSetsockopt    = "setsockopt"
 	GuardProgSockCreate    = "sock_create"
+	GuardProgTcpEvents     = "tcp_events"
 	GuardVarCanReadKernel  = "can_read_kernel"
 	GuardVarExported       = "exported"
 )
@@ -433,10 +443,11 @@ type GuardSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type GuardProgramSpecs struct {
+	Bind4        *ebpf.ProgramSpec `ebpf:"bind4"`
+	Bind6        *ebpf.ProgramSpec `ebpf:"bind6"`
 	Connect4     *ebpf.ProgramSpec `ebpf:"connect4"`
 	Connect6     *ebpf.ProgramSpec `ebpf:"connect6"`
 	ConnectUnix  *ebpf.ProgramSpec `ebpf:"connect_unix"`
-	CountTraffic *ebpf.ProgramSpec `ebpf:"count_traffic"`
 	Egress       *ebpf.ProgramSpec `ebpf:"egress"`
 	Getpeername4 *ebpf.ProgramSpec `ebpf:"getpeername4"`
 	Getpeername6 *ebpf.ProgramSpec `ebpf:"getpeername6"`
@@ -452,6 +463,7 @@ type GuardProgramSpecs struct {
 	SendmsgUnix  *ebpf.ProgramSpec `ebpf:"sendmsg_unix"`
 	Setsockopt   *ebpf.ProgramSpec `ebpf:"setsockopt"`
 	SockCreate   *ebpf.ProgramSpec `ebpf:"sock_create"`
+	TcpEvents    *ebpf.ProgramSpec `ebpf:"tcp_events"`
 }
 
 // GuardMapSpecs contains maps before they are loaded into the kernel.
@@ -462,6 +474,7 @@ type GuardMapSpecs struct {
 	Clients        *ebpf.MapSpec `ebpf:"clients"`
 	Counters       *ebpf.MapSpec `ebpf:"counters"`
 	DaemonPorts    *ebpf.MapSpec `ebpf:"daemon_ports"`
+	Devices        *ebpf.MapSpec `ebpf:"devices"`
 	Events         *ebpf.MapSpec `ebpf:"events"`
 	Exchanges      *ebpf.MapSpec `ebpf:"exchanges"`
 	Grants         *ebpf.MapSpec `ebpf:"grants"`
@@ -478,6 +491,7 @@ type GuardMapSpecs struct {
 	Sockets        *ebpf.MapSpec `ebpf:"sockets"`
 	Switches       *ebpf.MapSpec `ebpf:"switches"`
 	Traffic        *ebpf.MapSpec `ebpf:"traffic"`
+	TrafficOpened  *ebpf.MapSpec `ebpf:"traffic_opened"`
 	TrafficTaken   *ebpf.MapSpec `ebpf:"traffic_taken"`
 	UnixRules      *ebpf.MapSpec `ebpf:"unix_rules"`
 }
@@ -514,6 +528,7 @@ type GuardMaps struct {
 	Clients        *ebpf.Map `ebpf:"clients"`
 	Counters       *ebpf.Map `ebpf:"counters"`
 	DaemonPorts    *ebpf.Map `ebpf:"daemon_ports"`
+	Devices        *ebpf.Map `ebpf:"devices"`
 	Events         *ebpf.Map `ebpf:"events"`
 	Exchanges      *ebpf.Map `ebpf:"exchanges"`
 	Grants         *ebpf.Map `ebpf:"grants"`
@@ -530,6 +545,7 @@ type GuardMaps struct {
 	Sockets        *ebpf.Map `ebpf:"sockets"`
 	Switches       *ebpf.Map `ebpf:"switches"`
 	Traffic        *ebpf.Map `ebpf:"traffic"`
+	TrafficOpened  *ebpf.Map `ebpf:"traffic_opened"`
 	TrafficTaken   *ebpf.Map `ebpf:"traffic_taken"`
 	UnixRules      *ebpf.Map `ebpf:"unix_rules"`
 }
@@ -540,6 +556,7 @@ func (m *GuardMaps) Close() error {
 		m.Clients,
 		m.Counters,
 		m.DaemonPorts,
+		m.Devices,
 		m.Events,
 		m.Exchanges,
 		m.Grants,
@@ -556,6 +573,7 @@ func (m *GuardMaps) Close() error {
 		m.Sockets,
 		m.Switches,
 		m.Traffic,
+		m.TrafficOpened,
 		m.TrafficTaken,
 		m.UnixRules,
 	)
@@ -573,10 +591,11 @@ type GuardVariables struct {
 //
 // It can be passed to LoadGuardObjects or ebpf.CollectionSpec.LoadAndAssign.
 type GuardPrograms struct {
+	Bind4        *ebpf.Program `ebpf:"bind4"`
+	Bind6        *ebpf.Program `ebpf:"bind6"`
 	Connect4     *ebpf.Program `ebpf:"connect4"`
 	Connect6     *ebpf.Program `ebpf:"connect6"`
 	ConnectUnix  *ebpf.Program `ebpf:"connect_unix"`
-	CountTraffic *ebpf.Program `ebpf:"count_traffic"`
 	Egress       *ebpf.Program `ebpf:"egress"`
 	Getpeername4 *ebpf.Program `ebpf:"getpeername4"`
 	Getpeername6 *ebpf.Program `ebpf:"getpeername6"`
@@ -592,14 +611,16 @@ type GuardPrograms struct {
 	SendmsgUnix  *ebpf.Program `ebpf:"sendmsg_unix"`
 	Setsockopt   *ebpf.Program `ebpf:"setsockopt"`
 	SockCreate   *ebpf.Program `ebpf:"sock_create"`
+	TcpEvents    *ebpf.Program `ebpf:"tcp_events"`
 }
 
 func (p *GuardPrograms) Close() error {
 	return _GuardClose(
+		p.Bind4,
+		p.Bind6,
 		p.Connect4,
 		p.Connect6,
 		p.ConnectUnix,
-		p.CountTraffic,
 		p.Egress,
 		p.Getpeername4,
 		p.Getpeername6,
@@ -615,6 +636,7 @@ func (p *GuardPrograms) Close() error {
 		p.SendmsgUnix,
 		p.Setsockopt,
 		p.SockCreate,
+		p.TcpEvents,
 	)
 }
 

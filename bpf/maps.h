@@ -197,10 +197,10 @@ struct socket_state {
 	__u8 own;            // the peer is the agent's socket; inbound, any program of this machine
 	__u8 needs_loopback; // it was admitted as staying on this machine
 	__u8 verdict;
-	__u8 shares_port;  // another socket may be bound to its port, and get the packets meant for it
-	__u16 daemon_port; // where it was redirected
-	__u8 rewritten;    // another program turned the connection from peer to one of its backends
-	__u8 unused;
+	__u8 shares_port;     // another socket may be bound to its port, and get the packets meant for it
+	__u16 daemon_port;    // where it was redirected
+	__u8 rewritten;       // another program turned the connection from peer to one of its backends
+	__u8 device_deferred; // the program takes it to be bound to device: see device.h
 	__u64 netns;
 	struct process who;
 	struct endpoint original; // what it asked for before that

@@ -1,7 +1,7 @@
 // Hooks on how a socket is set up.
 #pragma once
 
-#include "maps.h"
+#include "device.h"
 
 // Joining a multicast group has the kernel report the group's address, in a packet that no hook sees.
 static __always_inline bool joins_group(int level, int name)
@@ -33,6 +33,10 @@ int setsockopt(struct bpf_sockopt *ctx)
 	// sshd and others clear the options of every socket, with no value.
 	if (ctx->optlen && sets_route(ctx->level, ctx->optname))
 		return REFUSE;
+	if (defer_device(ctx)) {
+		ctx->optlen = REPORT_SUCCESS_AND_DO_NOTHING;
+		return PASS;
+	}
 	// Servers that announce themselves by mDNS would not start if they could not join.
 	ctx->optlen =
 	    joins_group(ctx->level, ctx->optname) ? REPORT_SUCCESS_AND_DO_NOTHING : USE_THE_CALLERS_VALUE;

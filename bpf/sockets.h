@@ -2,6 +2,7 @@
 // UDP may connect anywhere, as programs do that to learn their own address. egress.h judges it.
 #pragma once
 
+#include "device.h"
 #include "local.h"
 #include "report.h"
 
@@ -78,9 +79,6 @@ VERIFIED_ONCE int redirect(struct bpf_sock_addr *ctx, struct socket_state *state
 	state->original = *to;
 	state->daemon_port = daemon.port;
 	*to = daemon;
-	// A socket that is bound to another device has no route to loopback.
-	if (ctx->type == SOCK_STREAM && (state->device = ctx->sk->bound_dev_if))
-		bpf_setsockopt(ctx, SOL_SOCKET, SO_BINDTOIFINDEX, &(int){0}, sizeof(int));
 	return PASS;
 }
 
@@ -123,7 +121,9 @@ static __always_inline void start_over(struct socket_state *state)
 	state->route = ROUTE_DIRECT;
 	state->until = 0;
 	state->own = state->needs_loopback = state->rewritten = false;
-	state->daemon_port = state->device = 0;
+	state->daemon_port = 0;
+	if (!state->device_deferred)
+		state->device = 0;
 	state->hello = (struct hello){};
 }
 
@@ -152,7 +152,19 @@ static __always_inline int on_connect(struct bpf_sock_addr *ctx, struct endpoint
 		return PASS;
 	if (is_unspecified(&to->addr))
 		to->addr = loopback_like(&to->addr);
-	return low_bit(judge_connect(ctx, state, to));
+	int result = low_bit(judge_connect(ctx, state, to));
+
+	if (state->device_deferred && result == PASS && state->role != ROLE_REDIRECTED)
+		bind_deferred_device(ctx, ctx->sk);
+	return result;
+}
+
+// A socket that asks for a port is a server's, and which ports are free depends on its device.
+static __always_inline int on_bind(struct bpf_sock_addr *ctx, const struct endpoint *at)
+{
+	if (at->port)
+		bind_deferred_device(ctx, ctx->sk);
+	return PASS;
 }
 
 static __always_inline int on_sendmsg(struct bpf_sock_addr *ctx, struct endpoint *to)
@@ -206,6 +218,7 @@ static __always_inline void write_address(volatile struct bpf_sock_addr *ctx, in
 	}
 #define ADDRESS_HOOK(name, work) FAMILY_HOOK(name, 4, work) FAMILY_HOOK(name, 6, work)
 
+ADDRESS_HOOK(bind, on_bind)
 ADDRESS_HOOK(connect, on_connect)
 ADDRESS_HOOK(sendmsg, on_sendmsg)
 ADDRESS_HOOK(recvmsg, undo_redirect)

@@ -2,7 +2,7 @@
 // the kernel's own totals are added. The daemon reads those of open connections itself.
 #pragma once
 
-#include "maps.h"
+#include "device.h"
 
 struct amounts {
 	__u64 connections, sent, received;
@@ -38,6 +38,9 @@ MAP(traffic, HASH, struct traffic_key, struct traffic_row, TRAFFIC_ROWS, BPF_F_N
 
 // How much of each open connection's traffic the daemon has already taken, by the socket's cookie.
 MAP(traffic_taken, HASH, __u64, struct amounts, 4096, BPF_F_NO_PREALLOC);
+
+// Set when a connection opens, and cleared by the daemon, which need not list an idle guard's sockets.
+MAP(traffic_opened, ARRAY, __u32, __u32, 1, 0);
 
 static const struct traffic_row empty_row;
 
@@ -176,11 +179,23 @@ static __always_inline void count_closed(struct bpf_sock_ops *ctx, const struct 
 		                 __builtin_assume_aligned(state->named.name, 8), NAME_SIZE);
 }
 
+// Asks to be called at each change of a new connection's state.
+static __always_inline void follow_connection(struct bpf_sock_ops *ctx)
+{
+	__u32 *opened = bpf_map_lookup_elem(&traffic_opened, &(__u32){0});
+
+	if (opened && !*opened)
+		*opened = true;
+	bpf_sock_ops_cb_flags_set(ctx, ctx->bpf_sock_ops_cb_flags | BPF_SOCK_OPS_STATE_CB_FLAG);
+}
+
 SEC("sockops")
-int count_traffic(struct bpf_sock_ops *ctx)
+int tcp_events(struct bpf_sock_ops *ctx)
 {
 	if (ctx->op == BPF_SOCK_OPS_TCP_CONNECT_CB || ctx->op == BPF_SOCK_OPS_PASSIVE_ESTABLISHED_CB)
-		bpf_sock_ops_cb_flags_set(ctx, ctx->bpf_sock_ops_cb_flags | BPF_SOCK_OPS_STATE_CB_FLAG);
+		follow_connection(ctx);
+	if (ctx->op == BPF_SOCK_OPS_TCP_LISTEN_CB)
+		bind_deferred_device(ctx, ctx->sk);
 	if (ctx->op != BPF_SOCK_OPS_STATE_CB || ctx->args[1] != BPF_TCP_CLOSE ||
 	    ctx->args[0] == BPF_TCP_LISTEN || ctx->args[0] == BPF_TCP_CLOSE)
 		return PASS;

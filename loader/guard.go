@@ -41,7 +41,7 @@ type Guard struct {
 var smallSizes = map[string]uint32{
 	bpf.GuardMapGrants: 8192, bpf.GuardMapSharedGrants: 8192, bpf.GuardMapEvents: 128 << 10,
 	bpf.GuardMapClients: 1024, bpf.GuardMapExchanges: 512, bpf.GuardMapTrafficTaken: 1024,
-	bpf.GuardMapDaemonPorts: 64, bpf.GuardMapNoticed: 64, bpf.GuardMapLocalAddresses: 2048,
+	bpf.GuardMapDaemonPorts: 64, bpf.GuardMapNoticed: 64, bpf.GuardMapDevices: 256, bpf.GuardMapLocalAddresses: 2048,
 	bpf.GuardMapOutsideNames: 1024, bpf.GuardMapUnixRules: 1024,
 }
 

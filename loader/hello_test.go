@@ -172,6 +172,7 @@ type helloShape struct {
 func helloShapes() map[string]helloShape {
 	const name, plain, unreadable = bpf.GuardShownSHOWN_NAME, bpf.GuardShownSHOWN_PLAIN, bpf.GuardShownSHOWN_UNREADABLE
 	good := handMade(serverNames("a.test"))
+	sslRequest, gssRequest := []byte{0, 0, 0, 8, 4, 210, 22, 47}, []byte{0, 0, 0, 8, 4, 210, 22, 48}
 	longest := strings.Repeat("A", 253)
 	return map[string]helloShape{
 		"the name last":              {handMade(padding(3000), serverNames("a.test")), name, "a.test"},
@@ -190,6 +191,10 @@ func helloShapes() map[string]helloShape {
 		"behind a warning":           {append([]byte{21, 3, 1, 0, 2, 1, 90}, good...), unreadable, ""},
 		"behind an odd warning":      {append([]byte{21, 0, 0, 0, 2, 1, 90}, good...), unreadable, ""},
 		"an odd record version":      {append([]byte{22, 15, 0}, good[3:]...), name, "a.test"},
+		"behind Postgres's request":  {slices.Concat(sslRequest, good), name, "a.test"},
+		"behind two such requests":   {slices.Concat(gssRequest, sslRequest, good), name, "a.test"},
+		"behind a padded request":    {slices.Concat([]byte{0, 0, 0, 9}, sslRequest[4:], []byte{0}, good), unreadable, ""},
+		"Postgres with no TLS":       {slices.Concat(sslRequest, []byte{0, 0, 0, 9, 0, 3, 0, 0, 0}), plain, ""},
 		"ssh":                        {[]byte("SSH-2.0-x\r\n"), plain, ""},
 		"a length that starts in 22": {[]byte{22, 1, 0, 0, 7, 0, 0, 0}, plain, ""},
 	}

@@ -18,8 +18,8 @@ type hook struct {
 	name string
 	// supported probes for a hook that a guard can do without. The others have none: see CheckKernel.
 	supported func() bool
-	// onlyCounts says that it refuses nothing, so a guard that lacks it is still whole.
-	onlyCounts bool
+	// refusesNothing says that a guard which lacks it, as an older release's does, is still whole.
+	refusesNothing bool
 	// stagedApart says that a migration leaves its rules behind, so the older program stays until
 	// Attach, by when the daemon has written them again.
 	stagedApart bool
@@ -30,6 +30,9 @@ func hasUnixHooks() bool { return Supported().UnixPaths }
 // hooks are attached in this order. The packet hooks come last, as they rely on the others.
 var hooks = []hook{
 	{name: bpf.GuardProgSockCreate},
+	{name: bpf.GuardProgTcpEvents, refusesNothing: true},
+	{name: bpf.GuardProgBind4, refusesNothing: true},
+	{name: bpf.GuardProgBind6, refusesNothing: true},
 	{name: bpf.GuardProgRecvmsg4},
 	{name: bpf.GuardProgRecvmsg6},
 	{name: bpf.GuardProgGetpeername4},
@@ -43,7 +46,6 @@ var hooks = []hook{
 	{name: bpf.GuardProgPostBind6},
 	{name: bpf.GuardProgConnectUnix, supported: hasUnixHooks, stagedApart: true},
 	{name: bpf.GuardProgSendmsgUnix, supported: hasUnixHooks, stagedApart: true},
-	{name: bpf.GuardProgCountTraffic, onlyCounts: true},
 	{name: bpf.GuardProgIngress},
 	{name: bpf.GuardProgEgress},
 }
@@ -147,7 +149,7 @@ func (g *Guard) Hooks(cgroupID uint64) (attached, missing []string) {
 	for _, hook := range supportedHooks() {
 		if g.isAttached(hook.name, cgroupID) {
 			attached = append(attached, hook.name)
-		} else if !hook.onlyCounts {
+		} else if !hook.refusesNothing {
 			missing = append(missing, hook.name)
 		}
 	}

@@ -35,9 +35,21 @@ func (g *Guard) SetLocalAddresses(netns uint64, addrs []netip.Addr) error {
 	return replace(g.maps[bpf.GuardMapLocalAddresses], wanted, func(key bpf.GuardLocalKey) bool { return key.Netns == netns })
 }
 
-// ForgetNamespace undoes SetDaemonPort and SetLocalAddresses.
+// SetDevices gives the index of each of a network namespace's devices, by name. A client that binds
+// its socket to a device can reach the daemon only if that device is among them.
+func (g *Guard) SetDevices(netns uint64, devices map[string]uint32) error {
+	wanted := map[bpf.GuardDeviceKey]uint32{}
+	for name, index := range devices {
+		key := bpf.GuardDeviceKey{Netns: netns}
+		copy(key.Name[:], name)
+		wanted[key] = index
+	}
+	return replace(g.maps[bpf.GuardMapDevices], wanted, func(key bpf.GuardDeviceKey) bool { return key.Netns == netns })
+}
+
+// ForgetNamespace undoes SetDaemonPort, SetLocalAddresses and SetDevices.
 func (g *Guard) ForgetNamespace(netns uint64) error {
-	return errors.Join(remove(g.maps[bpf.GuardMapDaemonPorts], netns), g.SetLocalAddresses(netns, nil))
+	return errors.Join(remove(g.maps[bpf.GuardMapDaemonPorts], netns), g.SetLocalAddresses(netns, nil), g.SetDevices(netns, nil))
 }
 
 // Client is who is behind a flow that was redirected to the daemon.

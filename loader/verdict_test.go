@@ -3,6 +3,7 @@ package loader
 import (
 	"flag"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"testing"
@@ -71,19 +72,23 @@ func drawRule(t *rapid.T) string {
 	return scheme + host + rapid.SampledFrom([]string{"", "", ":*", ":22", ":443", ":80-443", ":8000-8100", ":2-65535"}).Draw(t, "ports")
 }
 
-func drawPolicy(t *rapid.T) *policy.Policy {
+func drawLayer(t *rapid.T, maxRules int) policy.Layer {
 	layer := policy.Layer{
 		Mode:   &policy.Setting[policy.Mode]{Value: policy.Mode(rapid.SampledFrom([]uint8{0, 0, 0, 1, 2, 3}).Draw(t, "mode"))},
 		Strict: &policy.Setting[bool]{Value: rapid.IntRange(0, 4).Draw(t, "strict") > 0},
 	}
-	for range rapid.IntRange(0, 30).Draw(t, "rules") {
+	for range rapid.IntRange(0, maxRules).Draw(t, "rules") {
 		list := rapid.SampledFrom([]policy.List{policy.AllowList, policy.AllowList, policy.ExemptList, policy.DenyList}).Draw(t, "list")
 		_ = layer.Add(list, drawRule(t), policy.Source{}) // some are not valid in their list
 	}
 	if proxy, err := policy.ParseProxy(netip.AddrPortFrom(drawAddr(t), 8000).String()); err == nil {
 		layer.Proxy = &proxy
 	}
-	p, err := policy.New(layer)
+	return layer
+}
+
+func drawPolicy(t *rapid.T) *policy.Policy {
+	p, err := policy.New(drawLayer(t, 30))
 	must(t, err)
 	if rapid.IntRange(0, 9).Draw(t, "pause") == 0 {
 		return p.WithPause(policy.Forever)
@@ -95,16 +100,27 @@ func put(t fataler, guard *Guard, name string, addr netip.Addr, set Set, until t
 	must(t, guard.PutGrants(slices.Values([]Grant{{name, addr, [2]Set{set, set}, until, NewGrantID()}})))
 }
 
-// grant writes the grants of an address that one name resolved to, and returns their undoing.
-func grant(t fataler, guard *Guard, p *policy.Policy, name string, addr netip.Addr) func() {
-	set, err := guard.Acquire(p.NameSpans(name))
-	must(t, err)
-	put(t, guard, name, addr, set, policy.Forever)
-	put(t, guard, "", addr, set, policy.Forever)
+// grant writes the grants of an address that these names resolved to, and returns their undoing.
+func grant(t fataler, guard *Guard, p *policy.Policy, addr netip.Addr, names ...string) func() {
+	spans := map[string]policy.Spans{}
+	for _, name := range names {
+		spans[name] = p.NameSpans(name)
+	}
+	if len(names) > 0 {
+		spans[""] = policy.SharedSpans(slices.Collect(maps.Values(spans)))
+	}
+	held := map[string]Set{}
+	for name := range spans {
+		set, err := guard.Acquire(spans[name])
+		must(t, err)
+		held[name] = set
+		put(t, guard, name, addr, set, policy.Forever)
+	}
 	return func() {
-		guard.Release(set)
-		must(t, guard.DeleteGrant(name, addr))
-		must(t, guard.DeleteGrant("", addr))
+		for name, set := range held {
+			guard.Release(set)
+			must(t, guard.DeleteGrant(name, addr))
+		}
 	}
 }
 
@@ -137,7 +153,7 @@ func compare(t *rapid.T, guard *Guard, p *policy.Policy, target policy.Target) {
 		target.Port = 0
 	}
 	if target.Host != "" {
-		defer grant(t, guard, p, target.Host, target.Addr)()
+		defer grant(t, guard, p, target.Addr, target.Host)()
 	}
 	want := p.Decide(target)
 	got, err := guard.Ask(target.Proto, netip.AddrPortFrom(target.Addr, target.Port), target.Own)

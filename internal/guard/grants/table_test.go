@@ -18,14 +18,19 @@ func TestMain(m *testing.M) { lab.Isolate(m) }
 
 var shared = netip.MustParseAddr("192.0.2.1")
 
-func must(t *testing.T, err error) {
+type fataler interface {
+	Helper()
+	Fatal(args ...any)
+}
+
+func must(t fataler, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
 	}
 }
 
-func allowing(t *testing.T, rules ...string) *policy.Policy {
+func allowing(t fataler, rules ...string) *policy.Policy {
 	t.Helper()
 	var layer policy.Layer
 	for _, rule := range rules {
@@ -36,7 +41,14 @@ func allowing(t *testing.T, rules ...string) *policy.Policy {
 	return p
 }
 
-func newTable(t *testing.T, rules ...string) *Table {
+func change(t fataler, table *Table, p *policy.Policy) {
+	t.Helper()
+	staged, err := table.Stage(p, loader.Daemon{})
+	must(t, err)
+	must(t, staged.Commit())
+}
+
+func newTable(t testing.TB, rules ...string) *Table {
 	t.Helper()
 	kernel, err := loader.Create(t.Name())
 	must(t, err)
@@ -44,8 +56,9 @@ func newTable(t *testing.T, rules ...string) *Table {
 		kernel.Close()
 		must(t, loader.Remove(t.Name()))
 	})
-	table, err := Adopt(kernel, allowing(t, rules...))
+	table, err := Open(kernel)
 	must(t, err)
+	change(t, table, allowing(t, rules...))
 	return table
 }
 
@@ -69,7 +82,7 @@ func TestAnAddressOpensWhatItsNamesOpen(t *testing.T) {
 	must(t, table.Add("b.test", []netip.Addr{shared}, soon))
 	wantOpen(t, table, map[uint16]bool{443: true, 22: true, 23: false})
 
-	must(t, table.Rewrite(allowing(t, "a.test", "b.test:23")))
+	change(t, table, allowing(t, "a.test", "b.test:23"))
 	wantOpen(t, table, map[uint16]bool{443: true, 22: false, 23: true})
 
 	must(t, table.Expire(soon+time.Minute, InUse{{Addr: shared}: true}))
@@ -77,7 +90,7 @@ func TestAnAddressOpensWhatItsNamesOpen(t *testing.T) {
 	must(t, table.Expire(soon+time.Minute, InUse{{"a.test", shared}: true}))
 	wantOpen(t, table, map[uint16]bool{443: true, 23: false})
 
-	must(t, table.Rewrite(allowing(t)))
+	change(t, table, allowing(t))
 	must(t, table.DropRefused())
 	if left, err := table.kernel.Grants(); err != nil || left != nil {
 		t.Errorf("the kernel still holds %v, %v", left, err)
@@ -92,8 +105,9 @@ func TestAdoptedGrantsFollowTheNewPolicy(t *testing.T) {
 	kernel, err := loader.Open(t.Name())
 	must(t, err)
 	defer kernel.Close()
-	second, err := Adopt(kernel, allowing(t, "*.a.test"))
+	second, err := Open(kernel)
 	must(t, err)
+	change(t, second, allowing(t, "*.a.test"))
 	wantOpen(t, second, map[uint16]bool{443: true, 22: false})
 }
 

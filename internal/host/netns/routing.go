@@ -83,6 +83,21 @@ func (ns *Namespace) Addresses() (addrs []netip.Addr, err error) {
 	return addrs, err
 }
 
+// Devices returns the index of each of the namespace's first devices that are up, by name. There
+// are at most limit of them.
+func (ns *Namespace) Devices(limit int) (map[string]uint32, error) {
+	devices := map[string]uint32{}
+	return devices, ns.Do(func() error {
+		found, err := net.Interfaces()
+		for _, device := range found {
+			if device.Flags&net.FlagUp != 0 && len(devices) < limit {
+				devices[device.Name] = uint32(device.Index)
+			}
+		}
+		return err
+	})
+}
+
 // Netlink opens a netlink socket in the namespace.
 func (ns *Namespace) Netlink(family int, groups uint32) (conn *netlink.Conn, err error) {
 	err = ns.Do(func() error {

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"unsafe"
 
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
@@ -22,6 +23,7 @@ import (
 const (
 	requestStorages = 2  // INET_DIAG_REQ_SK_BPF_STORAGES
 	requestMapFD    = 1  // SK_DIAG_BPF_STORAGE_REQ_MAP_FD
+	replyInfo       = 2  // INET_DIAG_INFO
 	replyStorages   = 20 // INET_DIAG_SK_BPF_STORAGES
 	replyCgroup     = 21 // INET_DIAG_CGROUP_ID
 	replyStorage    = 1  // SK_DIAG_BPF_STORAGE
@@ -43,9 +45,9 @@ type wireID struct {
 
 // wireRequest is struct inet_diag_req_v2.
 type wireRequest struct {
-	Family, Protocol, _, _ uint8
-	States                 uint32
-	ID                     wireID
+	Family, Protocol, Extensions, _ uint8
+	States                          uint32
+	ID                              wireID
 }
 
 // wireSocket is struct inet_diag_msg.
@@ -60,6 +62,8 @@ type Socket struct {
 	ID        loader.SocketID
 	State     *loader.SocketState
 	Listening bool
+	// Sent is the payload that the peer has acknowledged, and Received what has come from it.
+	Sent, Received uint64
 }
 
 // Each visits the guard's TCP sockets in one namespace: those that the programs have seen, and
@@ -88,7 +92,7 @@ func dump(conn *netlink.Conn, family uint8, storage int, cgroups []uint64, visit
 	if err != nil {
 		return err
 	}
-	request := message(unix.SOCK_DIAG_BY_FAMILY, netlink.Dump, wireRequest{Family: family, States: liveStates})
+	request := message(unix.SOCK_DIAG_BY_FAMILY, netlink.Dump, wireRequest{Family: family, Extensions: 1 << (replyInfo - 1), States: liveStates})
 	request.Data = append(request.Data, encoded...)
 	if _, err := conn.Send(request); err != nil {
 		return err
@@ -118,12 +122,32 @@ func parseSocket(data []byte, cgroups []uint64) (Socket, bool) {
 		state = new(loader.SocketState)
 	}
 	ipv4 := wire.Family == unix.AF_INET
-	return Socket{State: state, Listening: wire.State == unix.BPF_TCP_LISTEN, ID: loader.SocketID{
+	sent, received := payloadIn(findAttribute(data[size:], replyInfo), wire.State, state.Inbound())
+	return Socket{State: state, Listening: wire.State == unix.BPF_TCP_LISTEN, Sent: sent, Received: received, ID: loader.SocketID{
 		Local:  fromWire(wire.ID.Local, wire.ID.LocalPort, ipv4),
 		Peer:   fromWire(wire.ID.Peer, wire.ID.PeerPort, ipv4),
 		Cookie: uint64(wire.ID.Cookie[0]) | uint64(wire.ID.Cookie[1])<<32,
 		Device: wire.ID.Device, IPv4: ipv4,
 	}}, true
+}
+
+// payloadIn reads a struct tcp_info, whose totals count a byte for a client's SYN and for each FIN.
+func payloadIn(info []byte, state uint8, inbound bool) (sent, received uint64) {
+	const ackedAt, receivedAt = unsafe.Offsetof(unix.TCPInfo{}.Bytes_acked), unsafe.Offsetof(unix.TCPInfo{}.Bytes_received)
+	if len(info) < int(receivedAt)+8 {
+		return 0, 0
+	}
+	sent, received = binary.NativeEndian.Uint64(info[ackedAt:]), binary.NativeEndian.Uint64(info[receivedAt:])
+	if !inbound {
+		sent -= min(sent, 1)
+	}
+	switch state {
+	case unix.BPF_TCP_FIN_WAIT2:
+		sent -= min(sent, 1)
+	case unix.BPF_TCP_CLOSE_WAIT, unix.BPF_TCP_CLOSING, unix.BPF_TCP_LAST_ACK:
+		received -= min(received, 1)
+	}
+	return sent, received
 }
 
 // findAttribute follows a path of nested attributes.
