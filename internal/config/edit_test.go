@@ -96,6 +96,7 @@ func TestEditRefusals(t *testing.T) {
 		{add, "p.toml", "# caf\xe9\n", "not in UTF-8"},
 		{add, "p.toml", "allow = [" + strings.Repeat("'a',", policy.MaxRules-1) + "'a']", "more than 200,000 rules"},
 		{add, "p.toml", "allow = ['a b']", `p.toml:1: "a b"`},
+		{add, "p.toml", "allow = [3221225985]", "each entry must be a string"},
 		{add, "hosts.txt", "a.test\n", "format plain"},
 		{add, "config.toml", "sandbox_mode = 'read-only'\n", "format codex"},
 	} {

@@ -110,7 +110,7 @@ func (p *plan) array(key string) *plannedArray {
 			continue
 		}
 		rule, err := policy.ParseRule(item.Text)
-		a.isSound = a.isSound && err == nil && rule.Validate(policy.Lists[list]) == nil
+		a.isSound = a.isSound && item.Is(document.String) && err == nil && rule.Validate(policy.Lists[list]) == nil
 		if text := rule.String(); err == nil && p.wanted[text] {
 			a.present[text] = append(a.present[text], item)
 		}
