@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/egressd/egressd/internal/control"
+	"github.com/egressd/egressd/internal/event"
 	"github.com/egressd/egressd/internal/gateway/dns"
 	"github.com/egressd/egressd/internal/gateway/relay"
 	"github.com/egressd/egressd/internal/host/container"
@@ -49,6 +50,13 @@ type Guard interface {
 	Grant(name string, addrs []netip.Addr, ttl time.Duration) error
 	// Opens reports whether a name that opens this TCP port has resolved to the address.
 	Opens(netip.AddrPort) bool
+	// Has reports whether a name has resolved to the address, and Addresses lists its newest ones.
+	Has(name string, addr netip.Addr) bool
+	Addresses(name string) []netip.Addr
+	// Inspection returns what requests are read with.
+	Inspection() *Inspection
+	// Publish records an event that is more than a decision.
+	Publish(event.Event)
 	// Warn logs a failure that leaves the guard shut. It ignores nil.
 	Warn(error)
 }

@@ -88,6 +88,7 @@ func (g *Guard) switchTo(next, old *state) error {
 	} else if err != nil {
 		return err
 	}
+	g.switchInspection(next.policy)
 	g.inForce.Store(next)
 	return nil
 }

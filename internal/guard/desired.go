@@ -31,7 +31,7 @@ type approval struct {
 
 func (a approval) rule() policy.Rule {
 	rule := a.question
-	if rule.Source = policy.ApprovalSource; rule.Kind == policy.NameRule && !rule.HasPorts() {
+	if rule.Source = policy.ApprovalSource; rule.Kind == policy.NameRule && !rule.HasPorts() && !rule.IsRequest() {
 		rule.Ports = policy.AllPorts // a lookup does not say which port is to follow
 	}
 	return rule

@@ -26,6 +26,8 @@ import (
 	"github.com/egressd/egressd/internal/event"
 	"github.com/egressd/egressd/internal/gateway"
 	"github.com/egressd/egressd/internal/gateway/dns"
+	"github.com/egressd/egressd/internal/gateway/inspect"
+	"github.com/egressd/egressd/internal/gateway/inspect/provider"
 	"github.com/egressd/egressd/internal/guard/grants"
 	"github.com/egressd/egressd/internal/guard/prompts"
 	"github.com/egressd/egressd/internal/host/boottime"
@@ -61,6 +63,12 @@ type Options struct {
 	DNS        dns.Options
 	// Host, if set, stands for this machine in place of the daemon's own network namespace.
 	Host *Host
+
+	// Secret gives the real values of the policy's secrets, at each change. If it is nil, they come
+	// from their files and from this process's variables.
+	Secret inspect.Source
+	// Logins is the accounts to which the narrow presets hold the agent.
+	Logins provider.Logins
 
 	// Log must never block.
 	Log zerolog.Logger
@@ -105,6 +113,7 @@ type Guard struct {
 
 	record      record
 	hostSockets hostSockets
+	inspection  inspection
 	watchers    watchers
 	chores      chores
 

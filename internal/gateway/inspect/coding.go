@@ -68,7 +68,7 @@ func (c *Coding) Note(header, value string) error {
 // Decode copies body to w without its coding, as fast as it arrives.
 func (c Coding) Decode(w io.Writer, body io.Reader) error {
 	if c == "" {
-		return copyPromptly(w, body)
+		return CopyPromptly(w, body)
 	}
 	buffered := bufio.NewReader(body)
 	if _, err := buffered.Peek(1); errors.Is(err, io.EOF) {
@@ -79,13 +79,13 @@ func (c Coding) Decode(w io.Writer, body io.Reader) error {
 		return err
 	}
 	defer decoded.Close()
-	return copyPromptly(w, decoded)
+	return CopyPromptly(w, decoded)
 }
 
 var copyBuffers = sync.Pool{New: func() any { return new([32 << 10]byte) }}
 
-// copyPromptly writes after each read. It hides ReadFrom and WriteTo, which may wait for more.
-func copyPromptly(w io.Writer, r io.Reader) error {
+// CopyPromptly writes after each read. It hides ReadFrom and WriteTo, which may wait for more.
+func CopyPromptly(w io.Writer, r io.Reader) error {
 	buffer := copyBuffers.Get().(*[32 << 10]byte)
 	defer copyBuffers.Put(buffer)
 	_, err := io.CopyBuffer(struct{ io.Writer }{w}, struct{ io.Reader }{r}, buffer[:])

@@ -32,7 +32,7 @@ type echoes struct {
 func newEchoes(secrets []Secret) echoes {
 	e := echoes{shortest: maxSecret, grams: new([1 << 16 / 8]byte)}
 	for _, secret := range secrets {
-		replacements := spellings(secret.Placeholder)
+		replacements := spellings(secret.shaped)
 		for i, text := range spellings(secret.value()) {
 			e.add([]byte(text), []byte(replacements[i]))
 		}

@@ -19,7 +19,7 @@ func keptPrefix(value string) int {
 }
 
 // placeholder returns a stand-in with the length, prefix and punctuation of value. The rest depends
-// on seed alone, so it says nothing of the value and is the same after a restart or a rotation.
+// on seed alone, so it says nothing of the value and is the same after a restart.
 func placeholder(seed, value string) string {
 	alphabet := "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789"
 	kept := keptPrefix(value)

@@ -18,6 +18,8 @@ const (
 type Secret struct {
 	Name, Placeholder string
 
+	// shaped stands in for an echo. It differs from Placeholder only after a rotation.
+	shaped string
 	// value is a function so that no formatting verb can print it.
 	value func() string
 }
@@ -34,11 +36,11 @@ func NewSecret(guard, name, value string) (Secret, error) {
 	case strings.ContainsFunc(value, func(c rune) bool { return c < ' ' || c > '~' }):
 		return Secret{}, errors.New("it must be one line of printable ASCII, since it goes in a header")
 	}
-	s := Secret{Name: name, Placeholder: placeholder(guard+"\x00"+name, value), value: func() string { return value }}
-	if s.Placeholder == value {
+	shaped := placeholder(guard+"\x00"+name, value)
+	if shaped == value {
 		return Secret{}, errors.New("it is a placeholder, not a real value")
 	}
-	return s, nil
+	return Secret{Name: name, Placeholder: shaped, shaped: shaped, value: func() string { return value }}, nil
 }
 
 // Secrets are those of one host. A nil *Secrets has none.

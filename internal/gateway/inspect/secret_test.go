@@ -47,7 +47,7 @@ func TestPlaceholderHasTheShapeOfItsValue(t *testing.T) {
 	}
 }
 
-func TestPlaceholderOutlivesARotationAndDiffersByGuard(t *testing.T) {
+func TestPlaceholderTellsNothingAndDiffersByGuard(t *testing.T) {
 	first, rotated := newSecret(t, token), newSecret(t, "\ufeff "+token[:20]+strings.ToLower(token[20:])+"\r\n")
 	other, _ := NewSecret("other", "TOKEN", token)
 	if first.Placeholder != rotated.Placeholder || first.Placeholder == other.Placeholder {
@@ -159,7 +159,7 @@ func TestASecretWithNoValueShutsOnlyItsHosts(t *testing.T) {
 		definitions = append(definitions, definition)
 	}
 	values := map[string]string{"GOOD": token, "LINES": token + "\nmore"}
-	vault := NewVault("guard", definitions, SecretsFrom(func(name string) string { return values[name] }, os.ReadFile))
+	vault := NewVault("guard", definitions, SecretsFrom(func(name string) string { return values[name] }, os.ReadFile), nil)
 	for _, host := range []string{"unset.test", "gone.test", "lines.test"} {
 		if _, err := vault.For(host, 443); err == nil || strings.Contains(err.Error(), token) {
 			t.Errorf("%s: %v", host, err)

@@ -1,6 +1,7 @@
 package inspect
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -36,7 +37,8 @@ type vaultEntry struct {
 }
 
 // NewVault reads the secrets of a guard. One that cannot be read shuts its hosts, and is in Err.
-func NewVault(guard string, definitions []policy.Secret, source Source) *Vault {
+// Each keeps its placeholder in earlier, which running programs hold, whatever its value is now.
+func NewVault(guard string, definitions []policy.Secret, source Source, earlier map[string]string) *Vault {
 	v := &Vault{}
 	for _, definition := range definitions {
 		e := vaultEntry{definition: definition}
@@ -52,6 +54,7 @@ func NewVault(guard string, definitions []policy.Secret, source Source) *Vault {
 		if err != nil {
 			e.err = fmt.Errorf("the secret %s cannot be used: %w", definition.Name, err)
 		}
+		e.secret.Placeholder = cmp.Or(earlier[definition.Name], e.secret.Placeholder)
 		v.entries = append(v.entries, e)
 	}
 	return v
@@ -65,7 +68,7 @@ func (v *Vault) Err() (err error) {
 	return err
 }
 
-// Placeholder returns "" for a secret that has no value.
+// Placeholder returns "" for a secret that has never had a value.
 func (v *Vault) Placeholder(name string) string {
 	if i := slices.IndexFunc(v.entries, func(e vaultEntry) bool { return e.definition.Name == name }); i >= 0 {
 		return v.entries[i].secret.Placeholder

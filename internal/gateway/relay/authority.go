@@ -24,9 +24,10 @@ var (
 
 // authority is a host, as presented, and a port.
 type authority struct {
-	host string // an IPv6 address keeps its brackets
-	port uint16 // zero if none is given or implied
-	tls  bool   // the URL's scheme has a proxy speak TLS to it
+	host  string // an IPv6 address keeps its brackets
+	port  uint16 // zero if none is given or implied
+	tls   bool   // the URL's scheme has a proxy speak TLS to it
+	login bool   // the URL has a user name or a password
 }
 
 func (a authority) String() string { return a.host + ":" + strconv.Itoa(int(a.port)) }
@@ -77,12 +78,14 @@ func parseURL(url []byte) (authority, error) {
 		return authority{}, errBadURL
 	}
 	hostPort, _, _ := bytes.Cut(rest, []byte("/"))
-	if userinfo, after, found := bytes.Cut(hostPort, []byte("@")); found {
+	userinfo, after, hasLogin := bytes.Cut(hostPort, []byte("@"))
+	if hasLogin {
 		if hostPort = after; !userinfoSyntax.Match(userinfo) {
 			return authority{}, errBadURL
 		}
 	}
 	a, err := parseDestination(string(hostPort))
+	a.login = hasLogin
 	usual := policy.Target{Port: policy.HTTPPort}
 	if !isHTTP {
 		usual, _ = policy.ParseTarget(string(scheme) + "://host") // an unknown scheme has no port
@@ -91,4 +94,13 @@ func parseURL(url []byte) (authority, error) {
 		a.port = usual.Port
 	}
 	return a, err
+}
+
+// pathOfURL returns what follows the authority of a URL that parseURL has read.
+func pathOfURL(url []byte) []byte {
+	_, rest, _ := bytes.Cut(url, []byte("://"))
+	if slash := bytes.IndexByte(rest, '/'); slash >= 0 {
+		return rest[slash:]
+	}
+	return []byte("/")
 }

@@ -40,8 +40,11 @@ func startRelay(b *testing.B, server string) (address string) {
 	front, relay, dest := listen(b), &Relay{}, netip.MustParseAddrPort(server)
 	dialer := net.Dialer{KeepAlive: -1}
 	go serveAll(front, relay, Origin{
-		Dest:  dest,
-		Dial:  func(ctx context.Context) (net.Conn, error) { return dialer.DialContext(ctx, "tcp", server) },
+		Dest:      dest,
+		Addresses: func(Request) []netip.Addr { return nil },
+		Dial: func(ctx context.Context, _ netip.AddrPort) (net.Conn, error) {
+			return dialer.DialContext(ctx, "tcp", server)
+		},
 		Judge: func(context.Context, Request) policy.Decision { return policy.Decision{Verdict: policy.Allow} },
 	})
 	b.Cleanup(func() {

@@ -2,6 +2,9 @@ package relay
 
 import (
 	"bytes"
+	"errors"
+	"fmt"
+	"io"
 	"regexp"
 	"strconv"
 )
@@ -17,82 +20,161 @@ const (
 // on which parsers disagree.
 var chunkExtensions = regexp.MustCompile(`^(; ?[\w!#$%&'*+.^|~-]+(=([\w!#$%&'*+.^|~-]+|"[ !#-\[\]-~]*"))?)+$`)
 
-// forwardBody passes one body, and flushes. Of a malformed one it passes only what comes before
+// forwardBody passes one body as it was sent. Of a malformed one it passes only what comes before
 // the fault.
-func forwardBody(in *stream, body framing) (err error) {
-	if body.chunked {
-		err = forwardChunks(in)
-	} else {
-		err = in.forward(body.length)
+func forwardBody(in *stream, body framing) error {
+	if !body.chunked {
+		return in.forward(body.length)
 	}
-	if err != nil {
-		return err
-	}
-	return in.flush()
-}
-
-func forwardChunks(in *stream) error {
 	for {
-		line, err := strictLine(in, 0, maxChunkLine)
+		size, lineLength, err := peekChunkSize(in)
 		if err != nil {
 			return err
 		}
-		size, err := parseChunkSize(line)
-		if err != nil {
-			return err
-		}
-		if in.pass(len(line) + len(crlf)); size == 0 {
+		if in.pass(lineLength); size == 0 {
 			return forwardTrailers(in)
 		}
-		if err := forwardChunkData(in, size); err != nil {
+		if err := in.forward(size); err != nil {
 			return err
 		}
+		if err := peekChunkEnd(in); err != nil {
+			return err
+		}
+		in.pass(len(crlf))
 	}
-}
-
-func parseChunkSize(line []byte) (int64, error) {
-	const maxDigits = 16
-	digits, _, extended := bytes.Cut(line, []byte(";"))
-	size, err := strconv.ParseUint(string(digits), 16, 63)
-	if err != nil || len(digits) > maxDigits || extended && !chunkExtensions.Match(line[len(digits):]) {
-		return 0, errBadChunk
-	}
-	return int64(size), nil
-}
-
-func forwardChunkData(in *stream, size int64) error {
-	if err := in.forward(size); err != nil {
-		return err
-	}
-	ending, err := in.peek(len(crlf))
-	if err != nil {
-		return err
-	}
-	if string(ending) != crlf {
-		return errBadChunk
-	}
-	in.pass(len(crlf))
-	return nil
 }
 
 func forwardTrailers(in *stream) error {
 	for {
-		line, err := strictLine(in, 0, maxChunkLine)
+		line, err := peekTrailer(in)
 		if err != nil {
 			return err
 		}
-		if len(line) == 0 {
-			in.pass(len(crlf))
+		if in.pass(len(line) + len(crlf)); len(line) == 0 {
 			return nil
 		}
-		f, value, err := parseField(line)
+	}
+}
+
+func peekChunkSize(in *stream) (size int64, lineLength int, err error) {
+	line, err := strictLine(in, 0, maxChunkLine)
+	if err != nil {
+		return 0, 0, err
+	}
+	const maxDigits = 16
+	digits, _, extended := bytes.Cut(line, []byte(";"))
+	parsed, err := strconv.ParseUint(string(digits), 16, 63)
+	if err != nil || len(digits) > maxDigits || extended && !chunkExtensions.Match(line[len(digits):]) {
+		return 0, 0, errBadChunk
+	}
+	return int64(parsed), len(line) + len(crlf), nil
+}
+
+func peekChunkEnd(in *stream) error {
+	ending, err := in.peek(len(crlf))
+	if err == nil && string(ending) != crlf {
+		return errBadChunk
+	}
+	return err
+}
+
+// peekTrailer returns an empty line at the end of the trailers.
+func peekTrailer(in *stream) ([]byte, error) {
+	line, err := strictLine(in, 0, maxChunkLine)
+	if err != nil || len(line) == 0 {
+		return nil, err
+	}
+	f, value, err := parseField(line)
+	// A server that knows no trailers would find a request line in "a: GET / HTTP/1.1".
+	if err == nil && (f != otherField || bytes.Contains(bytes.ToUpper(value), []byte("HTTP/"))) {
+		err = errBadTrailer
+	}
+	return line, err
+}
+
+// bodyReader takes one body out of a stream, without its framing. A cut body ends in an error.
+type bodyReader struct {
+	in       *stream
+	body     framing // its length is what is left of the body, or of the current chunk
+	inChunk  bool
+	trailers []byte // whole lines
+	err      error
+}
+
+func (r *bodyReader) Read(into []byte) (n int, err error) {
+	if r.err == nil && r.body.length == 0 && r.body.chunked {
+		r.err = cutShort(r.nextChunk())
+	}
+	if r.err == nil && r.body.length == 0 {
+		r.err = io.EOF
+	}
+	if r.err != nil {
+		return 0, r.err
+	}
+	n, r.err = r.in.Read(into[:min(int64(len(into)), r.body.length)])
+	if r.body.length != untilClose {
+		r.body.length, r.err = r.body.length-int64(n), cutShort(r.err)
+	}
+	return n, r.err
+}
+
+func cutShort(err error) error {
+	if errors.Is(err, io.EOF) {
+		return io.ErrUnexpectedEOF
+	}
+	return err
+}
+
+// nextChunk leaves the length at zero after the last chunk.
+func (r *bodyReader) nextChunk() error {
+	if err := r.in.flush(); err != nil {
+		return err
+	}
+	if r.inChunk {
+		if err := peekChunkEnd(r.in); err != nil {
+			return err
+		}
+		r.in.skip(len(crlf))
+	}
+	size, lineLength, err := peekChunkSize(r.in)
+	if err != nil {
+		return err
+	}
+	r.in.skip(lineLength)
+	for r.body.length, r.inChunk = size, true; size == 0; {
+		line, err := peekTrailer(r.in)
 		if err != nil {
 			return err
 		}
-		// A server that knows no trailers would find a request line in "a: GET / HTTP/1.1".
-		if f != otherField || bytes.Contains(bytes.ToUpper(value), []byte("HTTP/")) {
-			return errBadTrailer
+		if r.in.skip(len(line) + len(crlf)); len(line) == 0 {
+			break
 		}
-		in.pass(len(line) + len(crlf))
+		if r.trailers = append(append(r.trailers, line...), crlf...); len(r.trailers) > maxHead {
+			return errTooLong
+		}
+	}
+	return nil
+}
+
+// bodyWriter sends one body to a stream's receiver, each write at once.
+type bodyWriter struct {
+	out     *stream
+	chunked bool
+	chunk   []byte
+}
+
+func (w *bodyWriter) Write(data []byte) (int, error) {
+	if !w.chunked || len(data) == 0 {
+		return w.out.Write(data)
+	}
+	w.chunk = append(append(fmt.Appendf(w.chunk[:0], "%x\r\n", len(data)), data...), crlf...)
+	_, err := w.out.Write(w.chunk)
+	return len(data), err
+}
+
+// finish leaves the end of the body for the stream's next flush.
+func (w *bodyWriter) finish(trailers []byte) {
+	if w.chunked {
+		w.out.replace(0, fmt.Appendf(nil, "0\r\n%s\r\n", trailers))
 	}
 }

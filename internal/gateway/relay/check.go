@@ -3,6 +3,7 @@ package relay
 import (
 	"cmp"
 	"errors"
+	"io"
 	"time"
 
 	"github.com/egressd/egressd/policy"
@@ -57,118 +58,35 @@ func (s *session) serve(l leg) error {
 }
 
 func (s *session) limitOpening() {
-	_ = s.client.SetReadDeadline(time.Now().Add(cmp.Or(s.relay.openingTimeout, openingTimeout)))
+	_ = s.client.conn.SetReadDeadline(time.Now().Add(cmp.Or(s.relay.openingTimeout, openingTimeout)))
 }
 
-func (s *session) liftLimit() { _ = s.client.SetReadDeadline(time.Time{}) }
+func (s *session) liftLimit() { _ = s.client.conn.SetReadDeadline(time.Time{}) }
 
 func (s *session) serveHello(l leg) error {
 	s.limitOpening()
 	name, err := readHello(&s.up)
-	hello := l.request(name, policy.TLS)
+	hello, check, since := l.request(name, policy.TLS), l.check, s.relay.rechecks.Load()
 	switch inTunnel := l.via.Host != ""; {
 	case err != nil:
 		return s.mismatch(hello, err)
 	case !inTunnel:
-		since := s.relay.rechecks.Load()
-		if !s.origin.Judge(s.ctx, hello).Verdict.Passes() {
+		decision := s.origin.Judge(s.ctx, hello)
+		if check = decision.Check; !decision.Verdict.Passes() {
 			return errRefused
 		}
-		return s.passRestSince(hello, since)
 	case !sameHost(name, l.via.Host):
 		return s.mismatch(hello, errWrongOpening)
-	default:
-		return s.passRest(hello)
+	default: // the host may have become inspected since its CONNECT
+		check.Inspect = s.origin.Stands(hello).Check.Inspect
 	}
+	if check.Inspect {
+		return s.terminate(hello, since)
+	}
+	return s.passRestSince(hello, since)
 }
 
-// serveRequests returns the leg that follows once a request has opened a tunnel.
-func (s *session) serveRequests(l leg) (leg, error) {
-	for first := true; ; first = false {
-		var head requestHead
-		err := head.read(&s.up)
-		if first {
-			s.liftLimit()
-		}
-		request, misplaced := l.resolve(&head)
-		if err = cmp.Or(err, misplaced); err != nil {
-			return l, s.rejectHead(l, &head, request, err)
-		}
-		check, err := s.admit(&head, request)
-		if err != nil {
-			return l, err
-		}
-		if err := head.forward(&s.up); err != nil {
-			return l, s.rejectHTTP(l, request, err)
-		}
-		if head.kind != connect && !head.upgrade {
-			continue
-		}
-		// Only the answer tells whether the next byte starts a request.
-		switch paired, tunnel := s.ledger.awaitAnswers(); {
-		case tunnel && head.kind == connect:
-			return leg{check, request}, nil
-		case tunnel:
-			return leg{via: request}, nil
-		case !paired:
-			return l, errHangUp
-		}
-	}
-}
-
-// resolve says what a head asks for on this leg, and whether it may ask that here.
-func (l leg) resolve(head *requestHead) (Request, error) {
-	to := head.authority()
-	request := l.request(to.host, policy.HTTP)
-	switch {
-	case !l.check.Proxy && head.kind == connect:
-		return request, errNotProxy
-	case !l.check.Proxy:
-		return request, nil
-	case head.target.host == "":
-		return request, errNeedsFullURL
-	case to.port == 0:
-		return request, errNoPort
-	case head.kind == connect:
-		request.Proto = policy.TCP
-	case to.tls:
-		request.Proto = policy.TLS
-	}
-	request.Port = to.port
-	return request, nil
-}
-
-// admit has a request judged, and readies the connection for it. It tells the client of a failure.
-func (s *session) admit(head *requestHead, request Request) (policy.Check, error) {
-	if !s.awaitTurn(head) {
-		return policy.Check{}, errHangUp
-	}
-	since := s.relay.rechecks.Load()
-	decision := s.origin.Judge(s.ctx, request)
-	if !decision.Verdict.Passes() {
-		return policy.Check{}, s.forbid(head, request, decision.Reason.String())
-	}
-	s.ledger.expect(exchange{request, head.kind, head.upgrade})
-	if s.revokedSince(since) {
-		return policy.Check{}, errRefused
-	}
-	if err := s.dial(); err != nil {
-		return policy.Check{}, s.reportUnreachable(head, err)
-	}
-	return decision.Check, nil
-}
-
-// awaitTurn sends a request that can open a tunnel only when nothing else is unanswered, so that
-// no part of an earlier response can be taken for its answer.
-func (s *session) awaitTurn(head *requestHead) bool {
-	if head.kind != connect && !head.upgrade {
-		return s.ledger.awaitRoom()
-	}
-	paired, _ := s.ledger.awaitAnswers()
-	return paired
-}
-
-// revokedSince covers a Recheck that came after a verdict but before the ledger held it.
+// revokedSince covers a Recheck that came after a verdict but before its request was in flight.
 func (s *session) revokedSince(rechecks uint64) bool {
 	return s.relay.rechecks.Load() != rechecks && !s.stands()
 }
@@ -177,13 +95,17 @@ func (s *session) revokedSince(rechecks uint64) bool {
 func (s *session) passRest(r Request) error { return s.passRestSince(r, s.relay.rechecks.Load()) }
 
 func (s *session) passRestSince(r Request, rechecks uint64) error {
-	s.ledger.openRaw(r)
+	s.inflight.open(r, true)
 	if s.revokedSince(rechecks) {
 		return errRefused
 	}
-	if err := s.dial(); err != nil {
+	s.tally.turnTo(r)
+	if err := s.dial(r); err != nil {
 		return err
 	}
 	s.liftLimit()
+	if s.frames != nil {
+		return cmp.Or(s.frames(&s.up, &s.up), io.EOF)
+	}
 	return s.up.forward(untilClose)
 }

@@ -61,6 +61,10 @@ func compareRequest(t *testing.T, head *requestHead, forwarded io.Reader) {
 	if ours := head.authority(); err != nil || theirs.host != ours.host || theirs.port != 0 && theirs.port != ours.port {
 		t.Fatalf("net/http reads host %q, the relay %v", request.Host, ours)
 	}
+	if path, _, _ := strings.Cut(request.RequestURI, "?"); head.method != request.Method && head.kind != connect ||
+		head.target.host == "" && head.path != path || head.kind != connect && !strings.HasSuffix(path+"/", head.path+"/") && request.URL.Path != "" {
+		t.Fatalf("net/http reads %s %q, the relay %s %q", request.Method, path, head.method, head.path)
+	}
 	if head.kind != connect && carriesRequests([]byte(request.Header.Get("Upgrade"))) {
 		t.Fatalf("forwarded Upgrade: %s", request.Header.Get("Upgrade"))
 	}
@@ -79,9 +83,10 @@ func FuzzResponse(f *testing.F) {
 			to.kind, request.Method = headOnly, http.MethodHead
 		}
 		in, out := recorded(data)
-		tunnel, err := forwardResponse(in, to)
-		if theirs, readable := responseLength(data, request); tunnel || err == nil && readable && theirs != out.Len() {
-			t.Fatalf("tunnel %v after %d bytes; net/http reads %d", tunnel, out.Len(), theirs)
+		head, err := forwardResponse(in, to)
+		_ = in.flush()
+		if theirs, readable := responseLength(data, request); head.tunnel || err == nil && readable && theirs != out.Len() {
+			t.Fatalf("tunnel %v after %d bytes; net/http reads %d", head.tunnel, out.Len(), theirs)
 		}
 		if _ = in.forward(untilClose); out.String() != data {
 			t.Fatalf("delivered %q", out)

@@ -148,7 +148,7 @@ func TestRefusedFirstRequestIsNotDialled(t *testing.T) {
 	// The client sends all of its body before it reads.
 	client.send("POST / HTTP/1.1\r\nHost: evil.test:1\r\nContent-Length: 16777216\r\n\r\n" + strings.Repeat("x", 16<<20))
 	client.expectReply(http.StatusForbidden, "evil.test", "unlisted")
-	r.wantJudged(Request{"evil.test", r.port(), policy.HTTP})
+	r.wantJudged(Request{Host: "evil.test", Port: r.port(), Proto: policy.HTTP})
 	r.wantCounts(0, 0)
 	r.control(getEvil)
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"net/http/httputil"
 	"runtime"
 	"strings"
@@ -64,7 +63,7 @@ func TestUnreachableServer(t *testing.T) {
 	r.back.Close()
 	client := r.connect()
 	client.send(get)
-	client.expectReply(http.StatusBadGateway, "connection refused")
+	client.expectReset()
 	client = r.connect()
 	client.send(goHello("good.test"))
 	client.expectReset()

@@ -1,6 +1,8 @@
 package relay
 
 import (
+	"crypto/tls"
+	"crypto/x509"
 	"maps"
 	"net"
 	"slices"
@@ -12,6 +14,8 @@ import (
 const (
 	// maxConnections bounds memory: a connection costs at most two stacks and two buffers.
 	maxConnections = 1024
+	// maxInspected is how many of them may be inspected TLS, which has buffers of its own.
+	maxInspected = 512
 	// maxLargeHeads is how many connections may hold a buffer of maxHead bytes at once.
 	maxLargeHeads = 128
 	// openingTimeout is the time to send a first request head or a hello. Browsers connect some
@@ -21,16 +25,21 @@ const (
 
 // Relay serves redirected connections. The zero value is ready for use.
 type Relay struct {
-	openingTimeout time.Duration // zero means the constant
+	openingTimeout time.Duration  // zero means the constant
+	roots          *x509.CertPool // nil means the machine's
 
 	arrivals atomic.Uint64 // connections so far: the clock by which the quietest is found
 	rechecks atomic.Uint64
+	streams  atomic.Int32 // open requests of HTTP/2
 	serving  sync.WaitGroup
+	pool     pool
 
-	mu       sync.Mutex
-	closed   bool
-	sessions map[*session]struct{}
-	large    map[*stream]*session // those that hold a large buffer
+	mu           sync.Mutex
+	closed       bool
+	sessions     map[*session]struct{}
+	inspected    map[*session]struct{}
+	sessionCache tls.ClientSessionCache
+	large        map[*stream]*session // those that hold a large buffer
 }
 
 // Serve relays one connection until it ends, and closes it. The client, and what o.Dial
@@ -38,7 +47,6 @@ type Relay struct {
 func (r *Relay) Serve(client net.Conn, o Origin) {
 	s, err := newSession(r, client, o)
 	if err != nil {
-		_ = client.Close()
 		return
 	}
 	evicted, admitted := r.admit(s)
@@ -57,6 +65,7 @@ func (r *Relay) Serve(client net.Conn, o Origin) {
 // connection goes by its last request. Call it once the new policy is in force.
 func (r *Relay) Recheck() {
 	r.rechecks.Add(1)
+	r.pool.empty()
 	for _, s := range r.snapshot() {
 		if !s.stands() {
 			s.reset()
@@ -73,6 +82,15 @@ func (r *Relay) Close() {
 		s.reset()
 	}
 	r.serving.Wait()
+	r.pool.close()
+}
+
+// Carries reports whether the current request or tunnel of any connection satisfies wanted.
+func (r *Relay) Carries(wanted func(Request) bool) bool {
+	return slices.ContainsFunc(r.snapshot(), func(s *session) bool {
+		requests, _ := s.inflight.current()
+		return slices.ContainsFunc(requests, wanted)
+	})
 }
 
 func (r *Relay) snapshot() []*session {
@@ -90,10 +108,11 @@ func (r *Relay) admit(s *session) (evicted *session, admitted bool) {
 		return nil, false
 	}
 	if r.sessions == nil {
-		r.sessions, r.large = map[*session]struct{}{}, map[*stream]*session{}
+		r.sessions, r.inspected, r.large = map[*session]struct{}{}, map[*session]struct{}{}, map[*stream]*session{}
+		r.sessionCache = tls.NewLRUClientSessionCache(0)
 	}
 	if len(r.sessions) >= maxConnections {
-		evicted = r.mostExpendable()
+		evicted = mostExpendable(r.sessions)
 		r.forget(evicted)
 	}
 	s.lastHeard.Store(r.arrivals.Add(1))
@@ -111,17 +130,17 @@ func (r *Relay) release(s *session) {
 
 // mostExpendable prefers an idle connection, unless those are so few that they are likely to be
 // newcomers whose request has not been read yet.
-func (r *Relay) mostExpendable() *session {
+func mostExpendable(sessions map[*session]struct{}) *session {
 	var quietest, quietestIdle *session
 	idle := 0
-	for s := range r.sessions {
+	for s := range sessions {
 		quietest = quieter(quietest, s)
-		if s.ledger.idle() {
+		if s.inflight.idle() {
 			quietestIdle = quieter(quietestIdle, s)
 			idle++
 		}
 	}
-	if idle >= maxConnections/8 {
+	if idle >= len(sessions)/8 {
 		return quietestIdle
 	}
 	return quietest
@@ -132,6 +151,21 @@ func quieter(best, other *session) *session {
 		return other
 	}
 	return best
+}
+
+// holdInspected accounts for a TLS session, at the cost of another if there are too many.
+func (r *Relay) holdInspected(s *session) {
+	var evicted *session
+	r.mu.Lock()
+	if len(r.inspected) >= maxInspected {
+		evicted = mostExpendable(r.inspected)
+		r.forget(evicted)
+	}
+	r.inspected[s] = struct{}{}
+	r.mu.Unlock()
+	if evicted != nil {
+		evicted.reset()
+	}
 }
 
 // holdLarge accounts for a large buffer, at the cost of the quietest holder if there are too many.
@@ -159,6 +193,7 @@ func (r *Relay) dropLarge(holder *stream) {
 
 func (r *Relay) forget(s *session) {
 	delete(r.sessions, s)
+	delete(r.inspected, s)
 	delete(r.large, &s.up)
 	delete(r.large, &s.down)
 }

@@ -4,11 +4,16 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"net/http"
 	"slices"
 	"strings"
 )
 
+// maxPath is the limit on a method with its path, which are kept until the response. The query is not.
+const maxPath = 8 << 10
+
 const (
+	errLongPath     unreadable = "the path is over 8 KiB"
 	errNotHTTP      unreadable = "this is not an HTTP/1.0 or HTTP/1.1 request"
 	errNoHost       unreadable = "the request names no host: send a Host header"
 	errTwoHosts     unreadable = "the request names its host twice, or names two hosts"
@@ -30,17 +35,22 @@ const (
 
 // requestHead is a request line and its header fields, still unread in their stream.
 type requestHead struct {
-	size    int
-	kind    kind
-	http10  bool
-	upgrade bool // it asks for another protocol
-	body    framing
+	size         int
+	method, path string
+	kind         kind
+	http10       bool
+	upgrade      bool // it asks for another protocol
+	closes       bool // it asks for the connection to close after the response
+	stateful     bool // it carries a login that belongs to the connection
+	body         framing
 
 	target    authority // from the request line, where that names a host
 	host      authority // from the Host field
 	hostAt    span
 	upgradeAt span
-	edited    []byte // if set, sent in place of the head
+	closeAt   span         // a Connection field that says only "close"
+	edited    []byte       // if set, sent in place of the head
+	examined  *requestBody // if set, sent in place of the body
 }
 
 // span is the place of one line in a head, with its ending.
@@ -114,7 +124,13 @@ func (h *requestHead) parseRequestLine(line []byte) (err error) {
 	}
 	if target[0] != '/' && (string(target) != "*" || string(method) != "OPTIONS") {
 		h.target, err = parseURL(target)
+		target = pathOfURL(target)
 	}
+	path, _, _ := bytes.Cut(target, []byte("?"))
+	if len(method)+len(path) > maxPath {
+		return errLongPath
+	}
+	h.method, h.path = string(method), string(path)
 	return err
 }
 
@@ -138,6 +154,14 @@ func (h *requestHead) parseFieldLine(line []byte, at span) error {
 				return errHopByHop
 			}
 		}
+		if isWord(value, "close") && !h.closes {
+			h.closeAt = at
+		} else if hasToken(value, "close") {
+			h.closeAt = span{}
+		}
+		h.closes = h.closes || hasToken(value, "close")
+	case loginField:
+		h.stateful = h.stateful || isConnectionLogin(value)
 	default:
 		h.body.note(f, value)
 	}
@@ -153,7 +177,7 @@ func (h *requestHead) finish(unread []byte) error {
 	switch {
 	case h.authority().host == "":
 		return errNoHost
-	case h.kind == connect && (h.body.chunked || h.body.length > 0):
+	case h.kind == connect && h.hasBody():
 		return errConnectBody
 	case h.kind == connect:
 		// Node fills in the proxy's own name here. A proxy ought to ignore it, and now must.
@@ -168,7 +192,7 @@ func (h *requestHead) finish(unread []byte) error {
 		h.edited = h.upgradeAt.replaced(head, "")
 	}
 	if h.body.chunked { // a fault that is already in sight spares the server the head
-		if err := forwardChunks(replay(unread[h.size:], io.Discard)); !errors.Is(err, io.EOF) {
+		if err := forwardBody(replay(unread[h.size:], io.Discard), h.body); !errors.Is(err, io.EOF) {
 			return err
 		}
 	}
@@ -187,16 +211,51 @@ func (at span) replaced(head []byte, line string) []byte {
 	return slices.Concat(head[:at.start], []byte(line), head[at.end:])
 }
 
-// forward passes the head and its body.
-func (h *requestHead) forward(in *stream) error {
+func (h *requestHead) hasBody() bool { return h.body.chunked || h.body.length > 0 }
+
+// isRepeatable reports whether the request may be sent again if its connection turns out to be dead.
+func (h *requestHead) isRepeatable() bool {
+	return (h.method == http.MethodGet || h.method == http.MethodHead) && !h.hasBody() && !h.upgrade
+}
+
+// keepServerOpen takes "Connection: close" out of a head, if it can, and reports whether it did.
+func (h *requestHead) keepServerOpen(in *stream) bool {
+	if h.closeAt == (span{}) || h.edited != nil || h.http10 || !h.isRepeatable() {
+		return false
+	}
+	h.edited, h.closes = h.closeAt.replaced(h.text(in), ""), false
+	return true
+}
+
+// text returns the head as the server is to get it.
+func (h *requestHead) text(in *stream) []byte {
+	if h.edited != nil {
+		return h.edited
+	}
+	return in.unread()[:h.size]
+}
+
+// take removes the head from the stream without passing it.
+func (h *requestHead) take(in *stream) {
+	in.skip(h.size)
+	h.size, h.edited = 0, nil
+}
+
+// forward passes the head and its body, and flushes.
+func (h *requestHead) forward(in *stream) (err error) {
 	if h.edited == nil {
 		in.pass(h.size)
 	} else {
-		in.skip(h.size)
-		if err := in.write(h.edited); err != nil {
-			return err
-		}
+		in.replace(h.size, h.edited)
 		h.edited = nil // a long upload should not hold it
 	}
-	return forwardBody(in, h.body)
+	if h.examined != nil {
+		err = h.examined.forward(h.body)
+	} else {
+		err = forwardBody(in, h.body)
+	}
+	if err != nil {
+		return err
+	}
+	return in.flush()
 }

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"net/http"
 	"strconv"
+
+	"github.com/egressd/egressd/internal/gateway/inspect"
 )
 
 const (
@@ -13,55 +15,93 @@ const (
 
 // responseHead is what the relay needs of a response: where it ends, and what follows it.
 type responseHead struct {
-	status  int
-	http10  bool
-	upgrade bool // it names a protocol that carries no requests
-	body    framing
+	size       int // of what is still unread of it
+	status     int
+	http10     bool
+	upgrade    bool // it names a protocol that carries no requests
+	webSocket  bool
+	closes     bool // the server will close
+	stateful   bool // it starts a login that belongs to the connection
+	setsCookie bool
+	body       framing
+
+	coding    inspect.Coding // noted only for a filter,
+	codingErr error          // with what makes the body unreadable
+
+	tunnel bool // a tunnel follows
+	last   bool // the relay has told the client that its connection will close
 }
 
-// forwardResponse passes the whole answer to one request, with any interim responses, and
-// reports whether a tunnel follows.
-func forwardResponse(in *stream, to exchange) (tunnel bool, err error) {
-	for {
-		var h responseHead
-		if err := h.forward(in); err != nil {
-			return false, err
+func (h *responseHead) leavesConnectionClean() bool {
+	return !h.http10 && !h.closes && !h.stateful && !h.tunnel && h.body.length != untilClose
+}
+
+// forwardResponse passes the whole answer to one request, with any interim responses, and returns
+// its final head. The last bytes are left for the caller to flush.
+func forwardResponse(in *stream, to exchange) (h responseHead, err error) {
+	for h.status < http.StatusOK && !h.tunnel {
+		h = responseHead{}
+		if err := h.read(in, to); err != nil {
+			return h, err
 		}
-		switch {
-		case h.status == http.StatusSwitchingProtocols:
-			if !to.upgrade || !h.upgrade || to.kind == connect {
-				return false, errBadSwitch
-			}
-			return true, in.flush()
-		case h.status < http.StatusOK:
-			continue
-		case to.kind == connect && h.status < http.StatusMultipleChoices:
-			return true, in.flush()
-		case to.kind == headOnly, h.status == http.StatusNoContent, h.status == http.StatusNotModified:
-			return false, in.flush()
-		case !h.body.declared:
-			h.body.length = untilClose
+		if err := h.settleFraming(to); err != nil {
+			return h, err
 		}
-		if err := h.body.check(h.http10); err != nil {
-			return false, err
+		if to.filter != nil {
+			err = h.forwardFiltered(in, to)
+		} else {
+			h.forward(in, to.last, nil, "")
+			err = forwardBody(in, h.body)
 		}
-		return false, forwardBody(in, h.body)
+		if err != nil {
+			return h, err
+		}
 	}
+	return h, nil
 }
 
-// forward passes a head line by line, so its size is not limited.
-func (h *responseHead) forward(in *stream) error {
+// settleFraming sets the body and the tunnel as the request and the status make them.
+func (h *responseHead) settleFraming(to exchange) error {
+	switch {
+	case h.status == http.StatusSwitchingProtocols:
+		if !to.Upgrade || !h.upgrade || to.kind == connect {
+			return errBadSwitch
+		}
+		h.body, h.tunnel = framing{}, true
+	case to.kind == connect && h.status/100 == 2:
+		h.body, h.tunnel = framing{}, true
+	case h.status < http.StatusOK, to.kind == headOnly, h.status == http.StatusNoContent, h.status == http.StatusNotModified:
+		h.body = framing{}
+	case !h.body.declared:
+		h.body.length = untilClose
+	}
+	return h.body.check(h.http10)
+}
+
+// read holds a head back if it may have to change. Any other passes line by line, so its size is
+// not limited.
+func (h *responseHead) read(in *stream, to exchange) error {
+	mayChange := to.last || to.filter != nil
+	if mayChange {
+		if err := in.flush(); err != nil {
+			return err
+		}
+	}
 	for {
-		line, err := in.line(0, maxHead)
+		line, err := in.line(h.size, maxHead)
 		if err != nil {
 			return err
 		}
-		in.pass(len(line))
+		if mayChange {
+			h.size += len(line)
+		} else {
+			in.pass(len(line))
+		}
 		switch line = bytes.TrimSuffix(line[:len(line)-1], []byte("\r")); {
 		case h.status == 0:
 			err = h.parseStatusLine(line)
 		case len(line) > 0:
-			err = h.parseFieldLine(line)
+			err = h.parseFieldLine(line, to.filter != nil)
 		default:
 			return nil
 		}
@@ -82,11 +122,45 @@ func (h *responseHead) parseStatusLine(line []byte) error {
 	return nil
 }
 
-func (h *responseHead) parseFieldLine(line []byte) error {
+func (h *responseHead) parseFieldLine(line []byte, noteCoding bool) error {
 	f, value, err := parseField(line)
-	if f == upgradeField {
-		h.upgrade = !carriesRequests(value)
+	switch f {
+	case upgradeField:
+		h.upgrade, h.webSocket = !carriesRequests(value), isWord(value, "websocket")
+	case connectionField:
+		h.closes = h.closes || hasToken(value, "close")
+	case challengeField:
+		h.stateful = h.stateful || isConnectionLogin(value)
+	case otherField:
+		name, _, _ := bytes.Cut(line, []byte(":"))
+		if h.setsCookie = h.setsCookie || isWord(name, "set-cookie"); noteCoding && h.codingErr == nil {
+			h.codingErr = h.coding.Note(string(name), string(value))
+		}
+	default:
+		h.body.note(f, value)
 	}
-	h.body.note(f, value)
 	return err
+}
+
+// forward passes what read held back, without the fields named in drop and with the lines in add.
+// If the response is the last, it says so.
+func (h *responseHead) forward(in *stream, last bool, drop []string, add string) {
+	if h.last = last && h.status >= http.StatusOK; h.last {
+		drop, add = append(drop, "connection", "keep-alive"), add+"Connection: close"+crlf
+	}
+	if drop == nil {
+		in.pass(h.size)
+		return
+	}
+	edited := make([]byte, 0, len(in.unread())+len(add))
+	for line := range bytes.Lines(in.unread()[:h.size]) {
+		name, _, _ := bytes.Cut(line, []byte(":"))
+		if len(bytes.TrimRight(line, crlf)) == 0 {
+			edited = append(edited, add...)
+		}
+		if !isAnyWord(name, drop) {
+			edited = append(edited, line...)
+		}
+	}
+	in.replace(h.size, edited)
 }

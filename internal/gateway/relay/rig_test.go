@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/netip"
 	"slices"
 	"strings"
 	"sync"
@@ -15,6 +16,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 	"go.uber.org/goleak"
 
 	"github.com/egressd/egressd/policy"
@@ -42,6 +44,9 @@ type rig struct {
 	proxy, audit bool
 	check        policy.Check
 	whileJudging func(ctx context.Context)
+	route        any
+	addresses    []netip.Addr
+	editOrigin   func(*Origin)
 
 	mu                 sync.Mutex
 	judged, mismatched []Request
@@ -61,7 +66,11 @@ func newRig(t *testing.T, options ...func(*rig)) *rig {
 	for _, option := range options {
 		option(r)
 	}
-	go serveAll(r.front, r.relay, r.origin())
+	origin := r.origin()
+	if r.editOrigin != nil {
+		r.editOrigin(&origin)
+	}
+	go serveAll(r.front, r.relay, origin)
 	t.Cleanup(func() {
 		r.front.Close()
 		r.back.Close()
@@ -96,24 +105,26 @@ func must(t testing.TB, err error) {
 
 func (r *rig) origin() Origin {
 	return Origin{
-		Dest: r.back.Addr().(*net.TCPAddr).AddrPort(), Proxy: r.proxy, Stands: r.stands,
-		Dial: func(ctx context.Context) (net.Conn, error) {
+		Dest: r.back.Addr().(*net.TCPAddr).AddrPort(), Proxy: r.proxy, Route: r.route,
+		Addresses: func(Request) []netip.Addr { return r.addresses },
+		Stands:    r.decide,
+		Dial: func(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
 			r.locked(func() { r.dials++ })
-			return new(net.Dialer).DialContext(ctx, "tcp", r.back.Addr().String())
+			return new(net.Dialer).DialContext(ctx, "tcp", to.String())
 		},
 		Judge: func(ctx context.Context, request Request) (d policy.Decision) {
 			r.locked(func() { r.judged = append(r.judged, request) })
-			if r.stands(request) {
-				d = policy.Decision{Verdict: policy.Allow, Check: r.check}
-			}
-			if r.whileJudging != nil {
+			if d = r.decide(request); r.whileJudging != nil {
 				r.whileJudging(ctx)
 			}
 			return d
 		},
-		Mismatch: func(request Request) bool {
+		Mismatch: func(request Request) policy.Verdict {
 			r.locked(func() { r.mismatched = append(r.mismatched, request) })
-			return r.audit
+			if r.audit {
+				return policy.Audit
+			}
+			return policy.Deny
 		},
 	}
 }
@@ -124,9 +135,13 @@ func (r *rig) locked(f func()) {
 	f()
 }
 
-func (r *rig) stands(request Request) (stands bool) {
-	r.locked(func() { stands = !strings.HasPrefix(request.Host, "evil") && !slices.Contains(r.revoked, request.Host) })
-	return stands
+func (r *rig) decide(request Request) policy.Decision {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if strings.HasPrefix(request.Host, "evil") || slices.Contains(r.revoked, request.Host) {
+		return policy.Decision{}
+	}
+	return policy.Decision{Verdict: policy.Allow, Check: r.check}
 }
 
 func (r *rig) revoke(host string) {
@@ -140,7 +155,7 @@ func (r *rig) wantJudged(want ...Request) {
 	r.t.Helper()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if diff := cmp.Diff(want, r.judged); diff != "" {
+	if diff := cmp.Diff(want, r.judged, cmpopts.EquateComparable(Request{})); diff != "" {
 		r.t.Errorf("judged (-want +got):\n%s", diff)
 	}
 }

@@ -5,19 +5,17 @@ import (
 	"errors"
 	"io"
 	"net"
+	"net/netip"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
 )
 
-const (
-	// dialTimeout stands in for the client's own, which was met when it reached the relay.
-	dialTimeout = 30 * time.Second
-	// lingerTimeout is how long a client may go on sending after its last response. Closing on
-	// unread bytes is a reset, and many clients would report that in place of the response.
-	lingerTimeout = 5 * time.Second
-)
+// lingerTimeout is how long a client may go on sending after its last response. Closing on
+// unread bytes is a reset, and many clients would report that in place of the response.
+const lingerTimeout = 5 * time.Second
 
 // errHangUp ends a connection in good order: the client gets the rest of what the server sends.
 var errHangUp = errors.New("no more requests can be forwarded")
@@ -29,157 +27,139 @@ type session struct {
 	ctx       context.Context
 	cancel    context.CancelFunc
 	lastHeard atomic.Uint64 // by Relay.arrivals
-	ledger    ledger
+	inflight  inflight
+	tally     tally
 
-	client    socket
+	client    *link
 	up, down  stream // from the client, and from the server
 	answering sync.WaitGroup
 	halfDone  atomic.Bool // one direction has reached its end
 
-	mu     sync.Mutex
-	server socket // written only by run's goroutine, which may read it unlocked
+	// These are set before the first server connection that needs them.
+	hello       Request // what the relay answered itself, if the session is inspected TLS
+	connectHead []byte  // the CONNECT that opens another tunnel like the session's own
+	key         poolKey // what the server connection is for
+
+	frames func(server io.Writer, client io.Reader) error // carries what follows an upgrade, if set
+
+	mu          sync.Mutex
+	server      *link        // written only by run's goroutine, which may read it unlocked
+	multiplexer *multiplexer // in place of server, for HTTP/2
+	tunnel      *link        // through the proxy, and not used yet
 }
 
-func newSession(r *Relay, client net.Conn, o Origin) (*session, error) {
-	s := &session{relay: r, origin: o}
-	s.ledger.changed.L = &s.ledger.mu
-	if err := s.up.attach(client, s); err != nil {
+func newSession(r *Relay, conn net.Conn, o Origin) (*session, error) {
+	client, err := newLink(conn)
+	if err != nil {
 		return nil, err
 	}
-	s.client = s.up.from
+	s := &session{relay: r, origin: o, client: client}
+	s.inflight.changed.L = &s.inflight.mu
+	s.tally.count, s.tally.meter = o.Count, &meter{}
+	s.up.attach(client, s)
+	s.down.to = client
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	return s, nil
 }
+
+func (s *session) heard() { s.lastHeard.Store(s.relay.arrivals.Load()) }
+
+func (s *session) isInspected() bool { return s.hello != Request{} }
 
 // run carries the client's direction, and returns when both have ended.
 func (s *session) run() {
 	defer s.cancel()
 	err := s.serve(s.firstLeg())
 	s.up.releaseBuffer()
+	if s.mayShare() && s.inflight.reusable() {
+		s.releaseServer()
+	}
 	switch {
 	case errors.Is(err, io.EOF):
-		s.passOnEOF(s.server)
+		s.passOnEOF(s.client, s.server)
 	case errors.Is(err, errHangUp), errors.Is(err, errUndeliverable):
 		s.hangUp() // a server that has stopped reading may have said why
 	default:
 		s.reset()
 	}
 	s.answering.Wait()
-	_ = s.client.Close()
-	if s.server != nil {
-		_ = s.server.Close()
+	s.client.close()
+	for _, server := range s.servers() {
+		server.close()
 	}
+	s.tally.stop()
 }
 
-// passOnEOF half-closes, unless both directions have ended and run is about to close.
-func (s *session) passOnEOF(to socket) {
-	if !s.halfDone.Swap(true) && to != nil {
-		_ = to.CloseWrite()
+// passOnEOF half-closes, unless both directions have ended and closing will say all the rest.
+func (s *session) passOnEOF(from, to *link) {
+	if bothEnded := s.halfDone.Swap(true); to != nil && (!bothEnded || to.tls != nil) {
+		to.closeWrite(!from.ended)
 	}
 }
 
 func (s *session) hangUp() {
 	if s.server != nil {
-		_ = s.server.CloseWrite()
+		s.server.closeWrite(true)
 	}
 	var discarding sync.WaitGroup
 	discarding.Go(func() {
-		if _, err := io.Copy(io.Discard, s.client); errors.Is(err, syscall.ECONNRESET) {
+		if _, err := io.Copy(io.Discard, s.client.conn); errors.Is(err, syscall.ECONNRESET) {
 			s.reset()
 		}
 	})
 	s.answering.Wait()
-	_ = s.client.CloseWrite()
-	_ = s.client.SetReadDeadline(time.Now().Add(lingerTimeout))
+	s.linger()
 	discarding.Wait()
+}
+
+// linger tells the client that nothing more will come, and limits the wait for its own end.
+func (s *session) linger() {
+	s.client.closeWrite(true)
+	_ = s.client.conn.SetReadDeadline(time.Now().Add(lingerTimeout))
 }
 
 // reset ends the session at once, from any goroutine. The client goes first, so that it is
 // never told of the server's end as if that were orderly.
 func (s *session) reset() {
-	resetSocket(s.client)
+	s.client.reset()
 	s.cancel()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.server != nil {
-		resetSocket(s.server)
+	for _, server := range s.serversLocked() {
+		server.reset()
 	}
 }
 
+// servers returns every server connection that the session holds.
+func (s *session) servers() []*link {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.serversLocked()
+}
+
+func (s *session) serversLocked() []*link {
+	return slices.DeleteFunc(append(s.multiplexer.links(), s.server, s.tunnel), func(l *link) bool { return l == nil })
+}
+
+// stands asks again about everything that the session serves, at every address that serves it.
 func (s *session) stands() bool {
-	for _, r := range s.ledger.current() {
-		if !s.origin.Stands(r) {
-			return false
+	addrs := []netip.Addr{{}}
+	for _, server := range s.servers() {
+		if server.server != s.origin.Dest.Addr() && !slices.Contains(addrs, server.server) {
+			addrs = append(addrs, server.server)
+		}
+	}
+	requests, raw := s.inflight.current()
+	// A connection that passes unread must end when its host becomes inspected. What follows an
+	// upgrade is the exception, as the request for it was read.
+	unread := raw && !slices.ContainsFunc(requests, func(r Request) bool { return r.Upgrade })
+	for _, r := range requests {
+		for _, r.Server = range addrs {
+			decision := s.origin.Stands(r)
+			if !decision.Verdict.Passes() || decision.Check.Inspect && unread {
+				return false
+			}
 		}
 	}
 	return true
-}
-
-// dial connects to the server and starts its direction. The ledger must already hold the
-// request that is the reason for it.
-func (s *session) dial() error {
-	if s.server != nil {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(s.ctx, dialTimeout)
-	defer cancel()
-	server, err := s.origin.Dial(ctx)
-	if err != nil {
-		return err
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if err := errors.Join(s.down.attach(server, s), s.ctx.Err()); err != nil {
-		_ = server.Close()
-		return err
-	}
-	s.server = s.down.from
-	s.up.to, s.down.to = newSender(&s.down), newSender(&s.up)
-	s.answering.Go(s.answer)
-	return nil
-}
-
-// answer carries the server's direction. What cannot be read as responses reaches the client
-// all the same, but can open no tunnel.
-func (s *session) answer() {
-	defer s.down.releaseBuffer()
-	err := s.pairResponses()
-	s.ledger.unpair()
-	if !errors.Is(err, errUndeliverable) {
-		err = s.down.forward(untilClose)
-	}
-	if errors.Is(err, io.EOF) || errors.Is(err, net.ErrClosed) {
-		s.passOnEOF(s.client)
-	} else {
-		s.reset()
-	}
-}
-
-// pairResponses returns at the first thing that is not the response to a request.
-func (s *session) pairResponses() error {
-	for betweenResponses := false; ; {
-		first, err := s.down.peek(1)
-		if betweenResponses && errors.Is(err, syscall.ECONNRESET) {
-			// A server that closes on pipelined requests resets. Doing the same would lose the
-			// part of its last response that the client has not taken yet.
-			s.down.err = io.EOF
-		}
-		if err != nil {
-			return err
-		}
-		if betweenResponses && (first[0] == '\r' || first[0] == '\n') {
-			s.down.pass(1)
-			continue
-		}
-		request, found := s.ledger.oldest()
-		if !found {
-			return nil
-		}
-		tunnel, err := forwardResponse(&s.down, request)
-		if err != nil {
-			return err
-		}
-		s.ledger.answered(tunnel)
-		betweenResponses = !tunnel
-	}
 }

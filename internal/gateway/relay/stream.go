@@ -2,15 +2,17 @@ package relay
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"io"
 	"math"
 	"sync"
-	"syscall"
 )
 
 const (
 	bufferSize = 8 << 10
+	// recordSize is the most that one TLS record carries.
+	recordSize = 16 << 10
 	// maxHead is the limit on a request line with its header fields.
 	maxHead = 64 << 10
 	// untilClose is the length of what only the end of the connection ends.
@@ -18,8 +20,9 @@ const (
 )
 
 var (
-	smallBuffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}
-	largeBuffers = sync.Pool{New: func() any { return new([maxHead]byte) }}
+	smallBuffers  = sync.Pool{New: func() any { return new([bufferSize]byte) }}
+	recordBuffers = sync.Pool{New: func() any { return new([recordSize]byte) }}
+	largeBuffers  = sync.Pool{New: func() any { return new([maxHead]byte) }}
 
 	errUndeliverable = errors.New("the receiver has gone")
 )
@@ -27,18 +30,24 @@ var (
 // stream is one direction of a connection. No byte leaves it until it has been passed, and
 // passed bytes leave before it waits for more.
 type stream struct {
-	from         socket
+	from         *link
 	to           io.Writer
 	owner        *session
-	raw          syscall.RawConn
 	whenReadable func(fd uintptr) bool
 
 	buf            []byte
-	sent, pos, end int   // buf[sent:pos] is passed, and buf[pos:end] is unread
-	err            error // what ended the source
+	sent, pos, end int    // buf[sent:pos] is passed, and buf[pos:end] is unread
+	inserted       []byte // leaves before what is passed
+	err            error  // what ended the source
 
-	mayQueue bool  // receive may leave bulk data in the socket,
+	mayQueue bool  // fill may leave bulk data in the socket,
 	queued   int64 // and then says how much there is
+}
+
+// attach starts the stream afresh on a source.
+func (s *stream) attach(from *link, owner *session) {
+	s.releaseBuffer()
+	s.from, s.owner, s.whenReadable, s.err = from, owner, s.tryRead, nil
 }
 
 // unread is valid until the stream next waits.
@@ -52,32 +61,87 @@ func (s *stream) skip(n int) {
 	s.sent = s.pos
 }
 
+// replace passes text in place of n unread bytes. All that was passed must have been flushed.
+func (s *stream) replace(n int, text []byte) {
+	s.skip(n)
+	s.inserted = text
+}
+
 func (s *stream) flush() error {
-	if s.sent == s.pos {
+	passed := s.buf[s.sent:s.pos]
+	if s.inserted != nil {
+		passed = append(s.inserted, passed...) //nolint:gocritic // the insertion is used up here
+	}
+	if s.sent, s.inserted = s.pos, nil; len(passed) == 0 {
 		return nil
 	}
-	passed := s.buf[s.sent:s.pos]
-	s.sent = s.pos
-	return s.write(passed)
+	_, err := s.Write(passed)
+	return err
 }
 
-func (s *stream) write(data []byte) error {
-	if _, err := s.to.Write(data); err != nil {
-		return errUndeliverable
+// Write sends data to the stream's receiver. All that was passed must have been flushed.
+func (s *stream) Write(data []byte) (int, error) {
+	n, err := s.to.Write(data)
+	if err != nil {
+		return n, errUndeliverable
 	}
-	return nil
+	return n, nil
 }
 
-// fill waits for more to read. Callers keep what is unread below maxHead.
-func (s *stream) fill() error {
+// Read takes bytes out of the stream without passing them.
+func (s *stream) Read(into []byte) (int, error) {
 	if err := s.flush(); err != nil {
-		return err
+		return 0, err
 	}
-	if s.err == nil {
-		s.makeRoom()
-		s.receive()
+	if _, err := s.peek(1); err != nil {
+		return 0, err
+	}
+	n := copy(into, s.unread())
+	s.skip(n)
+	return n, nil
+}
+
+// fill waits for the source, and adds to the buffer or sets s.queued. Callers keep what is unread
+// below maxHead.
+func (s *stream) fill() error {
+	if err := s.flush(); err != nil || s.err != nil {
+		return cmp.Or(err, s.err)
+	}
+	s.makeRoom()
+	before := s.end
+	if err := s.from.raw.Read(s.whenReadable); err != nil {
+		s.err = err
+	}
+	s.owner.heard()
+	if s.end > before { // TLS can return its last bytes together with its end
+		return nil
 	}
 	return s.err
+}
+
+// tryRead returns false to wait for more. It gives an empty buffer back first, so that a silent
+// connection holds none.
+func (s *stream) tryRead(fd uintptr) (done bool) {
+	if s.mayQueue {
+		if n := queued(fd); n >= bufferSize {
+			s.queued = n
+			return true
+		}
+	}
+	if s.buf == nil && s.from.tls != nil {
+		s.buf = recordBuffers.Get().(*[recordSize]byte)[:]
+	} else if s.buf == nil {
+		s.buf = smallBuffers.Get().(*[bufferSize]byte)[:]
+	}
+	n, err := s.from.poll(fd, s.buf[s.end:])
+	if s.end += n; !errors.Is(err, errNothingYet) {
+		s.err = err
+		return true
+	}
+	if s.end == 0 {
+		s.releaseBuffer()
+	}
+	return n > 0
 }
 
 func (s *stream) makeRoom() {
@@ -85,7 +149,7 @@ func (s *stream) makeRoom() {
 	switch {
 	case len(unread) == 0 && len(s.buf) == maxHead:
 		s.releaseBuffer()
-	case len(unread) == bufferSize && len(s.buf) == bufferSize:
+	case len(unread) > 0 && len(unread) == len(s.buf):
 		s.owner.relay.holdLarge(s, s.owner)
 		large := largeBuffers.Get().(*[maxHead]byte)[:]
 		copy(large, unread)
@@ -101,6 +165,8 @@ func (s *stream) releaseBuffer() {
 	switch len(s.buf) {
 	case bufferSize:
 		smallBuffers.Put((*[bufferSize]byte)(s.buf))
+	case recordSize:
+		recordBuffers.Put((*[recordSize]byte)(s.buf))
 	case maxHead:
 		largeBuffers.Put((*[maxHead]byte)(s.buf))
 		s.owner.relay.dropLarge(s)
@@ -136,8 +202,8 @@ func (s *stream) line(offset, limit int) ([]byte, error) {
 	}
 }
 
-// forward passes n bytes without a look. Bulk data is spliced, and only what has already
-// arrived, so that a silent connection holds no pipe.
+// forward passes n bytes without a look. Bulk data outside TLS is spliced, and only what has
+// already arrived, so that a silent connection holds no pipe.
 func (s *stream) forward(n int64) error {
 	for bulk := false; ; {
 		buffered := min(n, int64(len(s.unread())))
@@ -145,7 +211,7 @@ func (s *stream) forward(n int64) error {
 		if n -= buffered; n == 0 {
 			return nil
 		}
-		s.mayQueue = n >= bufferSize && (bulk || s.end >= bufferSize)
+		s.mayQueue = n >= bufferSize && (bulk || s.end >= bufferSize) && s.err == nil && s.from.tls == nil
 		err := s.fill()
 		queued := min(n, s.queued)
 		s.mayQueue, s.queued = false, 0
@@ -154,9 +220,10 @@ func (s *stream) forward(n int64) error {
 		}
 		if bulk = queued > 0; bulk {
 			s.releaseBuffer()
-			if _, err := io.CopyN(s.to, s.from, queued); err != nil {
+			if _, err := io.CopyN(s.to, s.from.conn, queued); err != nil {
 				return errUndeliverable
 			}
+			s.from.meter.Load().add(0, queued)
 			n -= queued
 		}
 	}

@@ -2,6 +2,7 @@ package relay
 
 import (
 	"bytes"
+	"slices"
 	"strconv"
 
 	"golang.org/x/net/http/httpguts"
@@ -19,7 +20,7 @@ const (
 	errBadLength unreadable = "send one plain Content-Length, or one Transfer-Encoding: chunked in HTTP/1.1"
 )
 
-// field is a header field that bears on where a message goes or ends.
+// field is a header field that bears on where a message goes or ends, or on its connection.
 type field uint8
 
 const (
@@ -29,11 +30,14 @@ const (
 	codingField
 	connectionField
 	upgradeField
+	loginField
+	challengeField
 )
 
 var fieldNames = [...]string{
 	hostField: "host", lengthField: "content-length", codingField: "transfer-encoding",
 	connectionField: "connection", upgradeField: "upgrade",
+	loginField: "authorization", challengeField: "www-authenticate",
 }
 
 // isCritical reports whether dropping or adding the field would make another request of it.
@@ -52,6 +56,23 @@ func fieldNamed(name []byte) field {
 func isWord(text []byte, word string) bool {
 	return len(text) == len(word) && bytes.EqualFold(text, []byte(word))
 }
+
+func isAnyWord(text []byte, words []string) bool {
+	return slices.ContainsFunc(words, func(word string) bool { return isWord(text, word) })
+}
+
+// hasToken reports whether an element of a comma-separated list starts with one of the words.
+func hasToken(list []byte, words ...string) bool {
+	for element := range bytes.SplitSeq(list, []byte(",")) {
+		if first, _, _ := bytes.Cut(trimSpace(element), []byte(" ")); isAnyWord(first, words) {
+			return true
+		}
+	}
+	return false
+}
+
+// isConnectionLogin reports whether a scheme of authentication signs in a connection, not a request.
+func isConnectionLogin(value []byte) bool { return hasToken(value, "ntlm", "negotiate", "kerberos") }
 
 func isToken(text []byte) bool {
 	for _, c := range text {

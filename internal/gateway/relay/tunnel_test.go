@@ -69,14 +69,14 @@ func padding(n int) string { return "\x00\x15" + withLength(strings.Repeat("\x00
 
 func TestProxyRequestsAreJudgedByTheirTarget(t *testing.T) {
 	for line, want := range map[string]Request{
-		"CONNECT Good.test:22":                {"Good.test", 22, policy.TCP},
-		"CONNECT [2001:db8::1]:443":           {"[2001:db8::1]", 443, policy.TCP},
-		"GET http://good.test":                {"good.test", 80, policy.HTTP},
-		"GET HTTP://good.test:/@evil.test":    {"good.test", 80, policy.HTTP},
-		"GET http://evil.test:1@good.test:8/": {"good.test", 8, policy.HTTP},
-		"GET https://good.test/":              {"good.test", 443, policy.TLS},
-		"GET ftp://good.test/":                {"good.test", 21, policy.HTTP},
-		"GET gopher://good.test:70/":          {"good.test", 70, policy.HTTP},
+		"CONNECT Good.test:22":                {Host: "Good.test", Port: 22, Proto: policy.TCP},
+		"CONNECT [2001:db8::1]:443":           {Host: "[2001:db8::1]", Port: 443, Proto: policy.TCP},
+		"GET http://good.test":                {Host: "good.test", Port: 80, Proto: policy.HTTP},
+		"GET HTTP://good.test:/@evil.test":    {Host: "good.test", Port: 80, Proto: policy.HTTP},
+		"GET http://evil.test:1@good.test:8/": {Host: "good.test", Port: 8, Proto: policy.HTTP},
+		"GET https://good.test/":              {Host: "good.test", Port: 443, Proto: policy.TLS},
+		"GET ftp://good.test/":                {Host: "good.test", Port: 21, Proto: policy.HTTP},
+		"GET gopher://good.test:70/":          {Host: "good.test", Port: 70, Proto: policy.HTTP},
 	} {
 		t.Run(line, func(t *testing.T) {
 			r := newRig(t, asProxy(tlsOnly))
@@ -206,7 +206,7 @@ func TestRequestsInATunnelAreEachJudged(t *testing.T) {
 	server.deliver(ok, client)
 	client.expectReply(http.StatusForbidden, "evil.test:443")
 	server.expectEnd(nil)
-	r.wantJudged(Request{"good.test", 443, policy.TCP}, Request{"good.test", 443, policy.HTTP}, Request{"evil.test", 443, policy.HTTP})
+	r.wantJudged(Request{Host: "good.test", Port: 443, Proto: policy.TCP}, Request{Host: "good.test", Port: 443, Proto: policy.HTTP}, Request{Host: "evil.test", Port: 443, Proto: policy.HTTP})
 	r.control(getEvil)
 }
 
@@ -232,5 +232,5 @@ func TestDirectHelloIsJudged(t *testing.T) {
 	server := r.accept()
 	server.expect(hello)
 	server.deliver("\x16reply", client)
-	r.wantJudged(Request{"evil.test", r.port(), policy.TLS}, Request{"good.test", r.port(), policy.TLS})
+	r.wantJudged(Request{Host: "evil.test", Port: r.port(), Proto: policy.TLS}, Request{Host: "good.test", Port: r.port(), Proto: policy.TLS})
 }

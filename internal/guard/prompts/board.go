@@ -204,14 +204,15 @@ func (b *Board) Questions() []control.Question {
 }
 
 // About returns the rules of the open questions that named covers: its own, and those for its
-// host's ports if it gives none.
+// host's ports if it gives none. A question about a request is covered only by its own rule.
 func (b *Board) About(named policy.Rule) []policy.Rule {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	var rules []policy.Rule
 	for _, e := range b.entries {
 		sameHost := e.rule.Pattern == named.Pattern && e.rule.Prefix == named.Prefix
-		if e.listed && sameHost && (!named.HasPorts() || e.rule.Ports == named.Ports) {
+		sameRequest := e.rule.Methods == named.Methods && e.rule.URLPath == named.URLPath
+		if e.listed && sameHost && sameRequest && (!named.HasPorts() || e.rule.Ports == named.Ports) {
 			rules = append(rules, e.rule)
 		}
 	}

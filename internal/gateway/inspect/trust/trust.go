@@ -42,6 +42,8 @@ type Guard struct {
 	// Placeholders has the value for each secret's variable. It is empty for a secret that could
 	// not be read, whose variable is then removed.
 	Placeholders map[string]string `json:"placeholders"`
+	// SecretFiles has the placeholder for each file that holds a real value. A sandbox sees that instead.
+	SecretFiles map[string]string `json:"secret_files"`
 	// GitHubOverHTTPS has git reach GitHub's ssh remotes over HTTPS.
 	GitHubOverHTTPS bool `json:"github_over_https"`
 	// Conceal, if set, replaces the real values in the caller's other variables.
@@ -82,6 +84,11 @@ func (g Guard) Setup(caller Caller) (Setup, error) {
 	if storePath != "" { // for programs that are started with no variables
 		setup.Files[storePath] = slices.Concat(store, []byte("\n"), g.Root)
 	}
+	for file, placeholder := range g.SecretFiles {
+		if info, err := os.Stat(file); err == nil && info.Mode().IsRegular() {
+			setup.Files[file] = []byte(placeholder + "\n")
+		}
+	}
 	maps.Copy(setup.Files, browserPolicies(g.Root))
 	return setup, nil
 }
@@ -96,6 +103,16 @@ func (g Guard) Portable(folder string, roots []byte) (Setup, error) {
 		_, roots = machineStore()
 	}
 	return g.setup(folder, nil, roots, nil)
+}
+
+// Environ returns the variables of a container that sees the files of Portable in folder, given
+// those that it has.
+func (g Guard) Environ(folder string, own []string) ([]string, error) {
+	if g.Root == nil {
+		return own, nil
+	}
+	setup, err := g.setup(folder, slices.Clone(own), nil, nil)
+	return setup.Environ, err
 }
 
 func (g Guard) setup(folder string, env environment, store []byte, callers [][]byte) (Setup, error) {

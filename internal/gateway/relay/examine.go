@@ -1,0 +1,138 @@
+package relay
+
+import (
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/egressd/egressd/internal/gateway/inspect"
+	"github.com/egressd/egressd/policy"
+)
+
+const (
+	errOtherHost  unreadable = "the request names another host than its TLS hello did"
+	errLoginInURL unreadable = "the URL has a login: send it in a header"
+)
+
+var errBodyLost = errors.New("the body was not sent whole")
+
+// clear decides on a request to an inspected host, whatever protocol carried it, and makes its
+// header the one that the server is to get. The request named the host in presented.
+func (s *session) clear(ctx context.Context, m *Message, presented authority) *Clearance {
+	if presented.login {
+		s.origin.Report(m.Request, Unreadable)
+		return &Clearance{Why: policy.ReasonName.String() + ": " + errLoginInURL.Error()}
+	}
+	verified := s.isInspected()
+	if verified && (!sameHost(presented.host, s.hello.Host) || presented.port != 0 && presented.port != s.hello.Port) {
+		other := m.Request
+		if other.Host = presented.host; !s.origin.Mismatch(other).Passes() {
+			return &Clearance{Why: policy.ReasonName.String() + ": " + errOtherHost.Error()}
+		}
+		verified = false // the server may hand it to another tenant
+	}
+	c := s.origin.Examine(ctx, m)
+	if !c.Passes || !c.readsBody() {
+		return &c
+	}
+	kept := m.Header[:0]
+	for _, field := range m.Header {
+		value, keep := inspect.ReadableOffer(field.Name, field.Value)
+		if verified {
+			value = c.Secrets.Reveal(field.Name, value)
+		}
+		if keep {
+			kept = append(kept, policy.Field{Name: field.Name, Value: value})
+		}
+	}
+	m.Header = kept
+	return &c
+}
+
+func (c *Clearance) close() {
+	if c.Body != nil {
+		_ = c.Body.Close()
+	}
+}
+
+// examine is clear for HTTP/1. It takes the head out of the stream, and leaves the one to send in
+// head.edited.
+func (s *session) examine(head *requestHead, request Request) *Clearance {
+	requestLine, fields, _ := strings.Cut(string(head.text(&s.up)), crlf)
+	head.take(&s.up)
+	body := &requestBody{bodyReader: bodyReader{in: &s.up, body: head.body}, session: s}
+	m := Message{Request: request, Body: body, Header: make([]policy.Field, 0, strings.Count(fields, "\n"))}
+	_, m.Query, _ = strings.Cut(requestLine[:strings.LastIndexByte(requestLine, ' ')], "?")
+	for line := range strings.SplitSeq(fields, crlf) {
+		if name, value, found := strings.Cut(line, ":"); found {
+			m.Header = append(m.Header, policy.Field{Name: name, Value: strings.Trim(value, " \t")})
+		}
+	}
+	body.mustInvite = !head.http10 && slices.ContainsFunc(m.Header, isExpectation)
+
+	c := s.clear(s.ctx, &m, head.authority())
+	if body.started {
+		m.Header = slices.DeleteFunc(m.Header, isExpectation)
+	}
+	body.mustInvite = false // from here on, that is up to the server
+	head.edited = append(append(make([]byte, 0, len(requestLine)+len(fields)+len(m.Header)+len(crlf)), requestLine...), crlf...)
+	for _, field := range m.Header {
+		head.edited = append(append(append(append(head.edited, field.Name...), ": "...), field.Value...), crlf...)
+	}
+	head.edited = append(head.edited, crlf...)
+	if head.examined = body; c.Body != nil {
+		body.replacement = c.Body
+	}
+	return c
+}
+
+func isExpectation(field policy.Field) bool { return strings.EqualFold(field.Name, "expect") }
+
+// requestBody is the body of a request that is examined.
+type requestBody struct {
+	bodyReader
+	session     *session
+	mustInvite  bool // the client waits for 100 Continue
+	started     bool
+	replacement io.Reader
+}
+
+func (b *requestBody) Read(into []byte) (int, error) {
+	if !b.started && b.mustInvite {
+		if paired, _ := b.session.inflight.awaitAnswers(); !paired {
+			return 0, errHangUp
+		}
+		if _, err := io.WriteString(b.session.client, "HTTP/1.1 100 Continue\r\n\r\n"); err != nil {
+			return 0, err
+		}
+	}
+	b.started = true
+	return b.bodyReader.Read(into)
+}
+
+// forward passes the body. It drops trailers and chunk extensions, which nobody has examined.
+func (b *requestBody) forward(declared framing) error {
+	var source io.Reader = b
+	switch {
+	case b.replacement != nil:
+		source = b.replacement
+	case b.started:
+		return errBodyLost
+	case !declared.chunked:
+		return b.in.forward(declared.length)
+	}
+	if err := b.in.flush(); err != nil {
+		return err
+	}
+	out := &bodyWriter{out: b.in, chunked: declared.chunked}
+	if err := inspect.CopyPromptly(out, source); err != nil {
+		return err
+	}
+	if n, err := b.Read(make([]byte, 1)); n > 0 || !errors.Is(err, io.EOF) {
+		return errBodyLost
+	}
+	out.finish(nil)
+	return nil
+}

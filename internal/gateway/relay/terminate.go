@@ -1,0 +1,72 @@
+package relay
+
+import (
+	"bytes"
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"os"
+
+	"github.com/egressd/egressd/policy"
+)
+
+// alertSize is the length of a TLS alert in the clear. A server that sent no more showed no certificate.
+const alertSize = recordHeader + 2
+
+// terminate answers a hello that has passed, and serves the requests inside. The server is not
+// dialled until one of them passes too.
+func (s *session) terminate(hello Request, rechecks uint64) error {
+	s.inflight.open(hello, false)
+	if s.revokedSince(rechecks) {
+		return errRefused
+	}
+	config, err := s.origin.Certificates()
+	if err != nil {
+		return err
+	}
+	if err := s.setTunnelAside(); err != nil {
+		return err
+	}
+	s.relay.holdInspected(s)
+	s.hello, s.client.early = hello, bytes.Clone(s.up.unread())
+	s.up.attach(s.client, s)
+	s.client.tls = tls.Server(s.client.wire(), config)
+	before := s.client.sent
+	if err := s.client.tls.Handshake(); err != nil {
+		sawCertificate := s.client.sent-before > alertSize
+		if sawCertificate && !errors.Is(err, os.ErrDeadlineExceeded) && !errors.Is(err, net.ErrClosed) {
+			s.origin.Report(hello, ClientDistrusts)
+		}
+		return io.EOF // a reset could overtake the alert
+	}
+	if s.client.tls.ConnectionState().NegotiatedProtocol == "h2" {
+		s.liftLimit()
+		return s.serveHTTP2()
+	}
+	inside := leg{check: policy.Check{HTTP: true, Inspect: true}, via: hello}
+	next, err := s.serveRequests(inside)
+	if err != nil {
+		return err
+	}
+	return s.serve(next)
+}
+
+// setTunnelAside keeps a tunnel through the proxy for the relay's own handshake with the server.
+func (s *session) setTunnelAside() error {
+	tunnel := s.recallServer()
+	s.mu.Lock()
+	s.tunnel = tunnel
+	s.mu.Unlock()
+	s.inflight.update(func() { s.inflight.switched = false })
+	if paired, _ := s.inflight.awaitAnswers(); !paired { // something has spoken before the hello
+		return errRefused
+	}
+	return s.ctx.Err()
+}
+
+// isUnverified reports whether err says that a server's certificate did not verify.
+func isUnverified(err error) bool {
+	_, is := errors.AsType[*tls.CertificateVerificationError](err)
+	return is
+}
