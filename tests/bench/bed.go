@@ -104,9 +104,11 @@ type setting struct{ apply func(*bed) (undo func()) }
 // guarded is such a state, since the first guard on a machine switches the kernel's hooks on for all.
 var guarded = guardedBy(lab.Binary())
 
-func guardedBy(binary string) *setting {
+func guardedBy(binary string) *setting { return guardedWith(binary, policyOf(siteRules)) }
+
+func guardedWith(binary, policy string) *setting {
 	return &setting{func(b *bed) func() {
-		daemon := b.attach(binary, b.Write("agent.toml", policyOf(siteRules)))
+		daemon := b.attach(binary, b.Write("agent.toml", policy))
 		return func() {
 			b.Outside.Run(binary, "detach", "--cgroup", b.agent.Name).OK()
 			daemon.Wait()

@@ -28,7 +28,7 @@ type row struct {
 	measure     func(*bed) result
 }
 
-var rows = slices.Concat(networkRows, lookupRows, scaleRows, commandRows, memoryRows)
+var rows = slices.Concat(networkRows, inspectedRows, lookupRows, scaleRows, commandRows, memoryRows)
 
 func main() {
 	log.SetFlags(0)
@@ -38,6 +38,8 @@ func main() {
 		exitOn(traffic.Work(os.Stdin, os.Stdout))
 	case serverRole:
 		exitOn(traffic.Serve(serverCPU, os.Stdout))
+	case secureServerRole:
+		exitOn(traffic.ServeSecure(flag.Arg(1), os.Stdout))
 	case "list":
 		for _, r := range rows {
 			fmt.Printf("%-16s%s\n", r.name, r.title)

@@ -57,6 +57,8 @@ type Job struct {
 	Name string
 	// Tunnel, if set, is the host and port to ask a proxy for.
 	Tunnel string
+	// Token goes in the Authorization header, inside TLS.
+	Token string
 	// Sockets is how many work at once, for pages and lookups.
 	Sockets int
 	CPU     int
@@ -109,6 +111,16 @@ func (j Job) run() (float64, error) {
 		return j.crowd(j.pages())
 	case Lookups, NewLookups:
 		return j.crowd(j.lookups())
+	case SecurePages:
+		return j.securePages()
+	case MultiplexedPages:
+		return j.multiplexedPages()
+	case SecureFreshPages:
+		return j.secureFreshPages()
+	case SecureDownload:
+		return j.secureStream("download", j.secureDownload)
+	case SecureEvents:
+		return j.secureStream("events", j.secureEvents)
 	case Refusals:
 		return j.refusals()
 	}
