@@ -143,7 +143,8 @@ func (g *Gateway) followAddresses() error {
 		if addrs = slices.DeleteFunc(addrs, policy.InFloor); !g.isHome() {
 			addrs = addrs[:min(len(addrs), maxContainerAddresses)]
 		}
-		return g.set.kernel.SetLocalAddresses(g.ns.Cookie, addrs)
+		devices, err := g.ns.Devices(maxContainerAddresses)
+		return errors.Join(err, g.set.kernel.SetLocalAddresses(g.ns.Cookie, addrs), g.set.kernel.SetDevices(g.ns.Cookie, devices))
 	}
 	g.set.guard.Warn(update())
 	g.serving.Go(func() {
