@@ -8,7 +8,6 @@ import (
 	"errors"
 	"io"
 
-	"github.com/egressd/egressd/internal/control"
 	"github.com/egressd/egressd/internal/event"
 	"github.com/egressd/egressd/internal/gateway/inspect"
 	"github.com/egressd/egressd/internal/gateway/inspect/provider"
@@ -36,9 +35,7 @@ func (r *relayed) certificates() (*tls.Config, error) {
 func (r *relayed) examine(ctx context.Context, m *relay.Message) relay.Clearance {
 	guard, request := r.set.guard, policy.Request{Target: r.target(m.Request), Query: m.Query, Header: m.Header}
 	if r.set.successor.Load() != nil { // the policy here is no longer kept current
-		if decision := r.decide(ctx, control.RelayStands, m.Request); !decision.Verdict.Passes() {
-			return relay.Clearance{Why: decision.Reason.String()}
-		}
+		return relay.Clearance{Why: "the daemon was upgraded: connect again"}
 	}
 	secrets, err := guard.Inspection().Vault.For(request.Host, request.Port)
 	if err != nil {
