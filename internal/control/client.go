@@ -51,11 +51,7 @@ func IsStopped(pid int) bool {
 
 // Call sends one request to a guard's daemon. A refusal comes back as an error.
 func Call(guard Guard, request Request) (Reply, error) {
-	stream, reply, err := Open(guard, request)
-	if err == nil {
-		stream.Close()
-	}
-	return reply, err
+	return CallWaking(guard, request, nil)
 }
 
 // Stream is what follows a reply.
@@ -64,8 +60,19 @@ type Stream struct {
 	decoder *json.Decoder
 }
 
+// CallWaking is Call, but whenever it finds the daemon stopped it calls wake, and waits on.
+func CallWaking(guard Guard, request Request, wake func(pid int)) (Reply, error) {
+	stream, reply, err := open(guard, request, wake)
+	if err == nil {
+		stream.Close()
+	}
+	return reply, err
+}
+
 // Open is Call for a request whose reply has more after it.
-func Open(guard Guard, request Request) (_ *Stream, reply Reply, err error) {
+func Open(guard Guard, request Request) (*Stream, Reply, error) { return open(guard, request, nil) }
+
+func open(guard Guard, request Request, wake func(pid int)) (_ *Stream, reply Reply, err error) {
 	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: guard.Socket()})
 	if errors.Is(err, fs.ErrPermission) {
 		return nil, reply, fmt.Errorf("%s: %w: use sudo, or join the group %s", guard, fs.ErrPermission, ReadersGroup)
@@ -73,7 +80,9 @@ func Open(guard Guard, request Request) (_ *Stream, reply Reply, err error) {
 		return nil, reply, fmt.Errorf("%s: %w; start it with `%s`", guard, ErrNoDaemon, guard.Restart())
 	}
 	daemon, _ := PeerOf(conn)
-	if IsStopped(daemon.PID) {
+	if wake != nil {
+		defer keepAwake(daemon.PID, wake)()
+	} else if IsStopped(daemon.PID) {
 		conn.Close()
 		return nil, reply, &StoppedError{guard.String(), daemon.PID}
 	}
@@ -88,6 +97,23 @@ func Open(guard Guard, request Request) (_ *Stream, reply Reply, err error) {
 		return nil, reply, err
 	}
 	return stream, reply, nil
+}
+
+func keepAwake(pid int, wake func(pid int)) (stop func()) {
+	quit := make(chan struct{})
+	go func() {
+		for polls := time.Tick(2 * time.Millisecond); ; {
+			select {
+			case <-quit:
+				return
+			case <-polls:
+				if IsStopped(pid) {
+					wake(pid)
+				}
+			}
+		}
+	}()
+	return func() { quit <- struct{}{} }
 }
 
 func (s *Stream) exchange(request Request, reply *Reply) error {

@@ -35,38 +35,49 @@ func (e Entry) Listen() (*net.UnixListener, error) {
 	return listener, nil
 }
 
-// Insist is control.Call for root, and for a request that must reach the daemon if there is one. It
+// Insist is control.Call for a request that must reach the daemon if there is one. It
 // waits for a daemon that is starting, and wakes a stopped one for the length of the request, since
 // an agent can stop the `run` that guards it. Its error is control.ErrNoDaemon only if there is none.
 func (e Entry) Insist(request control.Request) (reply control.Reply, err error) {
+	if os.Geteuid() != 0 { // only root can tell a starting daemon from none, or wake one
+		return control.Call(e, request)
+	}
 	for deadline := time.Now().Add(startPatience); time.Now().Before(deadline); time.Sleep(daemonPoll) {
-		reply, err = control.Call(e, request)
-		if stopped, isStopped := errors.AsType[*control.StoppedError](err); isStopped {
-			err = e.whileAwake(stopped.PID, func() error {
-				reply, err = control.Call(e, request)
-				return err
-			})
-		}
-		if _, isStopped := errors.AsType[*control.StoppedError](err); !isStopped && (!errors.Is(err, control.ErrNoDaemon) || !e.HasDaemon()) {
+		if reply, err = e.callWaking(request); !errors.Is(err, control.ErrNoDaemon) || !e.HasDaemon() {
 			return reply, err
 		}
 	}
 	return reply, fmt.Errorf("%s: its daemon does not answer", e.Name)
 }
 
-func (e Entry) whileAwake(pid int, f func() error) error {
-	return locked("awake "+e.Name, func() error {
-		if !control.IsStopped(pid) {
-			return f()
+// callWaking leaves a daemon that it had to wake stopped again. Until then it holds the lock by
+// which AwaitResume tells that from a resumption.
+func (e Entry) callWaking(request control.Request) (control.Reply, error) {
+	var woken int
+	var awake *os.File
+	reply, err := control.CallWaking(e, request, func(pid int) {
+		if awake == nil {
+			awake, _ = takeLock(e.awakeLock(), unix.F_RDLCK) // without it, a suspended command resumes
 		}
-		if err := unix.Kill(pid, unix.SIGCONT); err != nil {
-			return err
+		if unix.Kill(pid, unix.SIGCONT) == nil {
+			woken = pid
 		}
-		defer func() { _ = unix.Kill(pid, unix.SIGSTOP) }()
-		return f()
 	})
+	defer awake.Close()
+	if woken != 0 && unix.Kill(woken, unix.SIGSTOP) == nil {
+		for deadline := time.Now().Add(time.Second); !control.IsStopped(woken) && time.Now().Before(deadline); {
+			time.Sleep(time.Millisecond)
+		}
+	}
+	return reply, err
 }
+
+func (e Entry) awakeLock() string { return "awake " + e.Name }
 
 // AwaitResume is for a daemon that has just been continued. It returns only if that was not for
 // the sake of one request, so that a suspended command stays suspended.
-func (e Entry) AwaitResume() { _ = locked("awake "+e.Name, func() error { return nil }) }
+func (e Entry) AwaitResume() {
+	for isLocked(e.awakeLock()) {
+		time.Sleep(daemonPoll)
+	}
+}

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 
 	"golang.org/x/sys/unix"
 )
@@ -55,23 +54,48 @@ func (e Entry) Exclusively(f func() error) error { return locked("guard "+e.Name
 // amongAllGuards calls f while no guard is added. Nothing that an agent can make slow belongs in f.
 func amongAllGuards(f func() error) error { return locked("all guards", f) }
 
-// locked calls f with the lock of that name. Each lock is one byte of a file that is never removed.
 func locked(name string, f func() error) error {
-	if err := makePublicFolder(root); err != nil {
-		return err
-	}
-	file, err := openLock(filepath.Join(root, "guards.lock"))
+	lock, err := takeLock(name, unix.F_WRLCK)
 	if err != nil {
 		return err
+	}
+	defer lock.Close()
+	return f()
+}
+
+// Each named lock is one byte of a file that is never removed.
+const locksFile = root + "/guards.lock"
+
+func regionOf(name string, kind int16) *unix.Flock_t {
+	sum := sha256.Sum256([]byte(name))
+	return &unix.Flock_t{Type: kind, Start: int64(binary.BigEndian.Uint64(sum[:]) >> 2), Len: 1}
+}
+
+// takeLock waits for a lock, which is held until the file is closed.
+func takeLock(name string, kind int16) (*os.File, error) {
+	if err := makePublicFolder(root); err != nil {
+		return nil, err
+	}
+	file, err := openLock(locksFile)
+	if err != nil {
+		return nil, err
+	}
+	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+		err = unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLKW, regionOf(name, kind))
+	}
+	if err != nil {
+		file.Close()
+		return nil, fmt.Errorf("lock %s: %w", locksFile, err)
+	}
+	return file, nil
+}
+
+func isLocked(name string) bool {
+	file, err := os.Open(locksFile)
+	if err != nil {
+		return false
 	}
 	defer file.Close()
-	sum := sha256.Sum256([]byte(name))
-	region := unix.Flock_t{Type: unix.F_WRLCK, Start: int64(binary.BigEndian.Uint64(sum[:]) >> 2), Len: 1}
-	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-		err = unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLKW, &region)
-	}
-	if err != nil {
-		return fmt.Errorf("lock %s: %w", file.Name(), err)
-	}
-	return f()
+	region := regionOf(name, unix.F_WRLCK)
+	return unix.FcntlFlock(file.Fd(), unix.F_OFD_GETLK, region) == nil && region.Type != unix.F_UNLCK
 }
