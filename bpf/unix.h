@@ -1,5 +1,5 @@
-// Refuses the Unix sockets of services that would act for the agent, by their paths as typed.
-// These hooks need Linux 6.7.
+// Judges Unix sockets by their names as typed, where no machine-wide hook can see who holds them.
+// Another spelling gets past this, so the sandbox also hides the sockets. These hooks need Linux 6.7.
 #pragma once
 
 #include "report.h"
@@ -14,52 +14,61 @@ MAP(outside_names, HASH, struct socket_name, struct holder, 1 << 14, BPF_F_NO_PR
 // The level of the machine-wide hooks that know this guard, or 0.
 MAP(machine_level, ARRAY, __u32, __u32, 1, 0);
 
-// Podman starts a container from a scope of its own beside it, in the guarded slice, and asks systemd
-// for the container's scope from there. No program of the container runs in it.
-VERIFIED_ONCE int is_podman_monitor(void)
+VERIFIED_ONCE int in_podman_monitor(void)
 {
-	const char scope[] = "libpod-conmon-";
-	char name[sizeof(scope)] = {};
 	struct task_struct *task = (struct task_struct *)bpf_get_current_task();
 
-	bpf_probe_read_kernel_str(name, sizeof(name), BPF_CORE_READ(task, cgroups, dfl_cgrp, kn, name));
-	for (unsigned int i = 0; i < sizeof(scope); i++)
-		if (name[i] != scope[i])
-			return false;
-	return true;
+	return names_podman_monitor(BPF_CORE_READ(task, cgroups, dfl_cgrp, kn, name));
+}
+
+static __always_inline void report_socket(struct ruling ruling, const struct socket_name *name,
+                                          const struct holder *holder)
+{
+	struct process who = {};
+
+	identify(&who);
+	struct local_event *event = bpf_ringbuf_reserve(&local_events, sizeof(*event), 0);
+
+	if (!event) {
+		count(COUNTER_LOST);
+		return;
+	}
+	__builtin_memset(event, 0, sizeof(*event));
+	event->time = bpf_ktime_get_boot_ns();
+	event->pid = who.pid;
+	event->uid = who.uid;
+	__builtin_memcpy(event->comm, who.comm, sizeof(who.comm));
+	event->outcome = ruling.outcome;
+	event->socket = *name;
+	if (holder)
+		event->holder = *holder;
+	bpf_ringbuf_submit(event, 0);
 }
 
 static __always_inline int judge_unix(struct bpf_sock_addr *ctx)
 {
 	struct bpf_sock_addr_kern *call = (struct bpf_sock_addr_kern *)ctx;
-	const char *typed = BPF_CORE_READ(call, uaddr) + SUN_PATH_OFFSET;
-	__u64 length = (__u64)BPF_CORE_READ(call, uaddrlen) - SUN_PATH_OFFSET;
+	__u32 *level = bpf_map_lookup_elem(&machine_level, &(__u32){0});
 	struct settings *settings = current_settings();
-	struct name path = {};
-	char first = 0;
+	struct socket_key key = {};
 
-	barrier_var(length); // the verifier must see the bounds tested on the value that is used
-	if (!settings || length > UNIX_PATH_SIZE)
-		return PASS; // the kernel refuses such an address itself
-	// A path ends at its NUL, whatever follows. An abstract name starts with one.
-	bpf_probe_read_kernel(&first, 1, typed);
-	if (first)
-		bpf_probe_read_kernel_str(&path, length + 1, typed);
-	else
-		bpf_probe_read_kernel(&path, length, typed);
-
-	struct unix_rule *rule = bpf_map_lookup_elem(&unix_rules, &path);
-
-	if (!rule || settings->pause_until > bpf_ktime_get_boot_ns() || is_podman_monitor())
+	if (!level || !settings)
+		return REFUSE;
+	if (*level)
 		return PASS;
-	struct event event = {
-	    .verdict = rule->verdict, .reason = rule->reason, .proto = PROTO_UNIX, .name_length = length};
+	read_socket_name(&key.name, BPF_CORE_READ(call, uaddr), BPF_CORE_READ(call, uaddrlen));
+	struct holder *holder = bpf_map_lookup_elem(&outside_names, &key.name);
+	struct socket_rule *rule = find_socket_rule(&socket_rules, &key, 0);
+	// In a container the same name is likely to mean a socket of its own.
+	bool outside =
+	    (rule && rule->service) || (holder && bpf_get_netns_cookie(ctx) == settings->home_netns);
+	struct ruling ruling = rule_on_socket(&socket_rules, &key, outside);
 
-	if (!rule->quiet) {
-		identify(&event.who);
-		submit(&event, &path);
-	}
-	return rule->verdict == VERDICT_AUDIT ? PASS : REFUSE;
+	if (ruling.outcome == OUTCOME_ALLOWED || in_podman_monitor())
+		return PASS;
+	if (!ruling.quiet)
+		report_socket(ruling, &key.name, holder);
+	return ruling.outcome == OUTCOME_AUDITED ? PASS : REFUSE;
 }
 
 SEC("cgroup/connect_unix")

@@ -165,6 +165,14 @@ func (g Group) Destroy() error {
 	return nil
 }
 
+// Kill kills every process in g and below it, and leaves the groups to their owner.
+func (g Group) Kill() error {
+	if err := os.WriteFile(filepath.Join(g.Path, "cgroup.kill"), []byte("1"), 0); !gone(err) {
+		return err
+	}
+	return nil
+}
+
 // waitEmpty polls, because the kernel delays its own notices by up to 10 ms.
 func (g Group) waitEmpty() error {
 	for deadline := time.Now().Add(killTimeout); time.Now().Before(deadline); time.Sleep(time.Millisecond) {

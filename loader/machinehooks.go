@@ -88,7 +88,7 @@ func (m *machineHooks) attach(delegated bool) (Level, error) {
 		return CgroupOnly, err
 	}
 	if level == CgroupOnly {
-		if level = m.strongestLevel(kernelTypes); level == CgroupOnly {
+		if level, _ = m.strongestLevel(kernelTypes); level == CgroupOnly {
 			return level, nil
 		}
 	}
@@ -105,16 +105,19 @@ func (m *machineHooks) attach(delegated bool) (Level, error) {
 	return level, m.removeOtherBuilds()
 }
 
-// strongestLevel tries each level with one hook.
-func (m *machineHooks) strongestLevel(kernelTypes *btf.Spec) Level {
+// strongestLevel tries each level with one hook. If none works, the error says why not.
+func (m *machineHooks) strongestLevel(kernelTypes *btf.Spec) (_ Level, why error) {
 	for _, level := range []Level{LSM, FmodRet} {
 		links, err := m.load(level, []string{provingHook}, kernelTypes)
-		refuses := err == nil && refusingLevel() == level
-		if closeLinks(links); refuses {
-			return level
+		if err == nil && refusingLevel() != level {
+			err = errors.New("it attaches, and refuses nothing")
 		}
+		if closeLinks(links); err == nil {
+			return level, nil
+		}
+		why = errors.Join(why, fmt.Errorf("%s: %w", level, err))
 	}
-	return CgroupOnly
+	return CgroupOnly, why
 }
 
 // load attaches hooks, which last until their links are closed.
@@ -126,7 +129,7 @@ func (m *machineHooks) load(level Level, hooks []string, kernelTypes *btf.Spec) 
 			program.Type, program.AttachType, program.AttachTo = ebpf.Tracing, ebpf.AttachModifyReturn, "security_"+program.AttachTo
 		}
 	}
-	if err := spec.Variables[machine.HooksVarLevelErrno].Set(uint32(proofErrors[level])); err != nil {
+	if err := spec.Variables[machine.HooksVarInLsm].Set(level == LSM); err != nil {
 		return nil, err
 	}
 	collection, err := ebpf.NewCollectionWithOptions(spec, ebpf.CollectionOptions{
@@ -167,4 +170,24 @@ func (m *machineHooks) removeOtherBuilds() error {
 		}
 	}
 	return err
+}
+
+// AvailableLevel returns the level that a guard would get, and leaves nothing loaded. With CgroupOnly
+// comes the reason why it gets no more.
+func AvailableLevel() (_ Level, why error) {
+	if KeptToCgroups() {
+		return CgroupOnly, errors.New(CgroupOnlyFile + " exists")
+	}
+	if !Supported().ReadsKernel {
+		return CgroupOnly, errors.New("the kernel is locked down or has no BTF")
+	}
+	if level := refusingLevel(); level != CgroupOnly {
+		return level, nil
+	}
+	spec, err := machine.LoadHooks()
+	kernelTypes, typesErr := btf.LoadKernelSpec()
+	if err = errors.Join(err, typesErr); err != nil {
+		return CgroupOnly, err
+	}
+	return (&machineHooks{spec: spec}).strongestLevel(kernelTypes)
 }

@@ -76,6 +76,9 @@ func KeptToCgroups() bool {
 // is preempted inside it. The other hooks run under spinlocks, where none can be.
 func (l Level) SkipsHooks() bool { return l == FmodRet && isPreemptible() }
 
+// HoldsRemadeCgroups reports whether a guarded cgroup that is made again is shut from its first moment.
+func (l Level) HoldsRemadeCgroups() bool { return l != CgroupOnly && !l.SkipsHooks() }
+
 var (
 	preemptInForce    = regexp.MustCompile(`\((\w+)\)`)
 	preemptAtBoot     = regexp.MustCompile(`.*\bpreempt=(\w+)`)

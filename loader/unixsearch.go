@@ -1,7 +1,7 @@
 package loader
 
 import (
-	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +12,7 @@ import (
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/btf"
 	"github.com/cilium/ebpf/link"
+	"github.com/cilium/ebpf/ringbuf"
 	"golang.org/x/sys/unix"
 
 	"github.com/egressd/egressd/bpf/machine"
@@ -42,8 +43,13 @@ type SocketFile struct {
 var socketSearch struct {
 	sync.Mutex
 	iterator *link.Iter
-	listed   *ebpf.Map
+	objects  machine.SearchObjects
+	results  *ringbuf.Reader
 }
+
+// ErrTooManySockets comes with a list that may lack some: thousands of unguarded listeners leave no
+// room, and after a million sockets of any kind the kernel skips a few.
+var ErrTooManySockets = errors.New("there are too many Unix sockets to list")
 
 // Listeners lists those of the calling thread's network namespace. Of each guarded cgroup's it gives
 // only the first few hundred, so that no agent can make the list long.
@@ -60,7 +66,7 @@ func Listeners(guards []uint64) ([]Listener, error) {
 	for _, id := range guards {
 		counts[id] = 0
 	}
-	if err := replace(s.listed, counts, func(uint64) bool { return true }); err != nil {
+	if err := replace(s.objects.Listed, counts, func(uint64) bool { return true }); err != nil {
 		return nil, err
 	}
 	output, err := s.iterator.Open()
@@ -68,14 +74,14 @@ func Listeners(guards []uint64) ([]Listener, error) {
 		return nil, err
 	}
 	defer output.Close()
-	var records bytes.Buffer
-	for { // after a million sockets with nothing to tell, the kernel returns to be asked again
-		if _, err := io.Copy(&records, output); err == nil {
-			return parseListeners(records.Bytes())
-		} else if !errors.Is(err, unix.EAGAIN) {
-			return nil, err
-		}
+	size, err := output.Read(make([]byte, 1<<10))
+	if size > 0 || errors.Is(err, unix.EAGAIN) {
+		err = ErrTooManySockets
+	} else if errors.Is(err, io.EOF) {
+		err = nil
 	}
+	listeners, readErr := readListeners(s.results)
+	return listeners, cmp.Or(readErr, err)
 }
 
 func loadSocketSearch() error {
@@ -87,35 +93,38 @@ func loadSocketSearch() error {
 	if err := machine.LoadSearchObjects(&objects, &ebpf.CollectionOptions{Programs: ebpf.ProgramOptions{KernelTypes: kernelTypes}}); err != nil {
 		return err
 	}
-	defer objects.ListSockets.Close()
-	socketSearch.listed = objects.Listed
+	if socketSearch.results, err = ringbuf.NewReader(objects.Results); err != nil {
+		return err
+	}
+	socketSearch.objects = objects
 	socketSearch.iterator, err = link.AttachIter(link.IterOptions{Program: objects.ListSockets})
 	return err
 }
 
-func parseListeners(records []byte) (listeners []Listener, err error) {
-	for len(records) > 0 {
-		var raw machine.SearchListener
-		if raw, records, err = cutStruct[machine.SearchListener](records); err != nil {
+func readListeners(results *ringbuf.Reader) (listeners []Listener, _ error) {
+	if err := results.Flush(); err != nil {
+		return nil, err
+	}
+	var record ringbuf.Record
+	for {
+		if err := results.ReadInto(&record); errors.Is(err, ringbuf.ErrFlushed) {
+			return listeners, nil
+		} else if err != nil {
 			return nil, err
 		}
-		var elements []string
-		for {
-			var element []byte
-			if element, records, _ = bytes.Cut(records, []byte{0}); len(element) == 0 {
-				break
-			}
-			elements = append(elements, string(element))
+		raw, path, err := cutStruct[machine.SearchListener](record.RawSample)
+		if err != nil {
+			return nil, err
 		}
 		l := Listener{Name: fromSocketName(raw.Name.Bytes[:]), Holder: unix.ByteSliceToString(raw.Holder.Name[:]), Guard: raw.Guard}
 		if raw.Linked != 0 {
 			const minorBits = 20 // the kernel's own form of a device's number
 			l.File = SocketFile{Device: unix.Mkdev(raw.Device>>minorBits, raw.Device&(1<<minorBits-1)), Inode: raw.Inode, Relinked: raw.Relinked != 0}
+			elements := strings.Split(string(path), "\x00") // the last is empty
 			if slices.Reverse(elements); raw.CutShort == 0 {
-				l.File.Path = "/" + strings.Join(elements, "/")
+				l.File.Path = strings.Join(elements, "/")
 			}
 		}
 		listeners = append(listeners, l)
 	}
-	return listeners, nil
 }

@@ -1,6 +1,7 @@
 package tests
 
 import (
+	"encoding/json"
 	"fmt"
 	"net"
 	"os"
@@ -17,7 +18,7 @@ const sandboxDial = `dial() { /usr/bin/python3 -Sc '
 import socket, sys
 for path in sys.argv[1:]:
     with socket.socket(socket.AF_UNIX) as s:
-        print("refused" if s.connect_ex(path) else s.recv(16).decode())
+        print("refused" if s.connect_ex(path.replace("@", "\0")) else s.recv(16).decode())
 ' "$@"; }
 `
 
@@ -28,11 +29,16 @@ type standIn struct {
 }
 
 func (s sandboxLab) standIn(path string) standIn {
-	s.check(os.MkdirAll(filepath.Dir(path), 0o755))
+	isFile := path[0] == '/'
+	if isFile {
+		s.check(os.MkdirAll(filepath.Dir(path), 0o755))
+	}
 	listener, err := net.Listen("unix", path)
 	s.check(err)
 	s.t.Cleanup(func() { _ = listener.Close() })
-	s.check(os.Chmod(path, 0o666))
+	if isFile {
+		s.check(os.Chmod(path, 0o666))
+	}
 	service := standIn{listener, new(atomic.Int32)}
 	go func() {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
@@ -65,6 +71,8 @@ func TestSandboxHidesServices(t *testing.T) {
 		"/run/systemd/resolve/io.systemd.Resolve",
 		"/run/user/4711/bus",
 		"/run/user/4711/systemd/private",
+		"/run/tailscale/tailscaled.sock",
+		"/run/user/4711/vscode-ipc.sock",
 	} {
 		service := s.standIn(path)
 		s.user.Run("ln", "-sfn", path, "/tmp/link").OK()
@@ -76,10 +84,54 @@ func TestSandboxHidesServices(t *testing.T) {
 
 func TestSandboxReportsARefusedSocket(t *testing.T) {
 	s := newSandboxLab(t)
+	s.Attach("")
+	for _, name := range []string{"/run/docker.sock", "/tmp/.X11-unix/X0", "@/tmp/.X11-unix/X0"} {
+		s.onlyOutsideReaches(s.standIn(name), []string{name}, "--cgroup", "agent.slice")
+		s.Eventually("an event that names "+name+" and its holder", func() bool {
+			for line := range strings.Lines(s.Egressd("tail", "--json", "--since", "1h", "--no-follow").OK().Stdout) {
+				var e struct{ Reason, Host, Holder string }
+				if json.Unmarshal([]byte(line), &e) == nil && e.Reason == "unix-socket" && e.Host == name && e.Holder == "tests.test" {
+					return true
+				}
+			}
+			return false
+		})
+	}
+}
+
+func TestSandboxHidesASocketThatIsMadeLater(t *testing.T) {
+	s := newSandboxLab(t)
+	const path = sandboxHome + "/deep/editor.sock"
+	p := s.user.Start(sandboxCommand(sandboxDial + "echo started >&2; ln -s " + path + " /tmp/link; until test -c " + path + "; do sleep 0.01; done; dial /tmp/link @later")...)
+	p.Await("started")
+	abstract, file := s.standIn("@later"), s.standIn(path)
+	s.prints(p.Wait(), "refused refused")
+	s.onlyOutsideReaches(file, []string{"/tmp/link"})
+	s.onlyOutsideReaches(abstract, []string{"@later"})
+}
+
+func TestAnAgentsSocketsAndDescriptorsHinderNobody(t *testing.T) {
+	s := newSandboxLab(t)
 	docker := s.standIn("/run/docker.sock")
-	events := s.Attach("").Tail()
-	s.onlyOutsideReaches(docker, []string{"/var/run/docker.sock"}, "--cgroup", "agent.slice")
-	events.Await(lab.Event{Verdict: "deny", Reason: "unix-socket", Proto: "unix", UID: sandboxUID})
+	flooded, other := s.Attach(""), s.Cgroup("other.slice").Attach("")
+	flooded.Start("python3", "-c", `
+import os, resource, socket, time
+resource.setrlimit(resource.RLIMIT_NOFILE, (20000, 20000))
+held = [socket.socket(socket.AF_UNIX) for _ in range(17000)]
+for i, s in enumerate(held):
+    s.bind(("\0/cc-daemon/%d" if i % 2 else "/tmp/flood%d") % i)
+    s.listen()
+for _ in range(20):
+    if os.fork() == 0: time.sleep(600)
+print("flooding", flush=True)
+time.sleep(600)`).Await("flooding")
+
+	for _, guard := range []*lab.Guard{flooded, other} {
+		guard.Control("deny", "unix:/run/another.sock").OK()
+		guard.Control("status").OK()
+		s.prints(s.run(sandboxDial+"dial /run//docker.sock", "--cgroup", guard.Name), "refused")
+	}
+	s.onlyOutsideReaches(docker, []string{"/run//docker.sock"})
 }
 
 func TestSandboxHidesASocketThatIsMadeAgain(t *testing.T) {
@@ -103,14 +155,14 @@ func TestSandboxFollowsUnixRules(t *testing.T) {
 		t.Run(form, func(t *testing.T) {
 			s := newSandboxLab(t)
 			s.standIn("/run/docker.sock")
-			s.standIn("/run/harmless/socket")
+			s.standIn("/run/postgresql/socket")
 			denied, bus := s.standIn("/tmp/helper.sock"), s.standIn("/run/dbus/system_bus_socket")
-			const policy = "exempt = ['unix:/run/docker.sock']\ndeny = ['unix:/tmp/helper.sock']\n"
+			const policy = "exempt = ['unix:/run/docker.sock', 'unix:/run/postgresql/', 'unix:/tmp/']\ndeny = ['unix:/tmp/helper.sock']\n"
 			flags := []string{"--policy", s.Write("unix.toml", policy)}
 			if form == "shared guard" {
 				flags = []string{"--cgroup", s.Attach(policy).Name}
 			}
-			s.prints(s.run(sandboxDial+"dial /run/docker.sock /var/run/docker.sock /run/harmless/socket", flags...), "served served served")
+			s.prints(s.run(sandboxDial+"dial /run/docker.sock /var/run/docker.sock /run/postgresql/socket", flags...), "served served served")
 			s.onlyOutsideReaches(denied, []string{"/tmp/helper.sock", "/tmp/./helper.sock"}, flags...)
 			s.onlyOutsideReaches(bus, []string{"/run/dbus/./system_bus_socket"}, flags...)
 		})

@@ -86,7 +86,10 @@ __noinline int pid_within(__u32 namespace)
 	struct pid *pid = BPF_CORE_READ(current_task(), group_leader, thread_pid);
 	__u32 depth = BPF_CORE_READ(pid, level);
 
-	for (__u32 level = 0; level <= MAX_PID_NAMESPACES && level <= depth; level++) {
+	for (__u32 level = 0; level <= MAX_PID_NAMESPACES; level++) {
+		barrier_var(depth); // or the two bounds become one, which Linux 6.1 cannot follow
+		if (level > depth)
+			break;
 		struct upid *number = number_at(pid, level);
 
 		if (BPF_CORE_READ(number, ns, ns.inum) == namespace)
@@ -137,6 +140,7 @@ struct call {
 	{                                                                                                    \
 		struct guard *guard = bpf_map_lookup_elem(&guards, &id);                                     \
                                                                                                              \
+		barrier_var(depth); /* or a caller leaves it unset where it is unused */                     \
 		return guard && call && name##_in(guard, depth, call);                                       \
 	}                                                                                                    \
 	static __always_inline bool name##_in(struct guard *guard, int depth __attribute__((unused)),        \

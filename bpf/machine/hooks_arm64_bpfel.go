@@ -110,7 +110,7 @@ const (
 	HooksProgUnixMaySend       = "unix_may_send"
 	HooksProgUnixStreamConnect = "unix_stream_connect"
 	HooksVarAttemptType        = "attempt_type"
-	HooksVarLevelErrno         = "level_errno"
+	HooksVarInLsm              = "in_lsm"
 	HooksVarLocalEventType     = "local_event_type"
 	HooksVarOutcomeType        = "outcome_type"
 	HooksVarSocketKeyType      = "socket_key_type"
@@ -185,7 +185,7 @@ type HooksMapSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type HooksVariableSpecs struct {
 	AttemptType    *ebpf.VariableSpec `ebpf:"attempt_type"`
-	LevelErrno     *ebpf.VariableSpec `ebpf:"level_errno"`
+	InLsm          *ebpf.VariableSpec `ebpf:"in_lsm"`
 	LocalEventType *ebpf.VariableSpec `ebpf:"local_event_type"`
 	OutcomeType    *ebpf.VariableSpec `ebpf:"outcome_type"`
 	SocketKeyType  *ebpf.VariableSpec `ebpf:"socket_key_type"`
@@ -234,7 +234,7 @@ func (m *HooksMaps) Close() error {
 // It can be passed to LoadHooksObjects or ebpf.CollectionSpec.LoadAndAssign.
 type HooksVariables struct {
 	AttemptType    *ebpf.Variable `ebpf:"attempt_type"`
-	LevelErrno     *ebpf.Variable `ebpf:"level_errno"`
+	InLsm          *ebpf.Variable `ebpf:"in_lsm"`
 	LocalEventType *ebpf.Variable `ebpf:"local_event_type"`
 	OutcomeType    *ebpf.Variable `ebpf:"outcome_type"`
 	SocketKeyType  *ebpf.Variable `ebpf:"socket_key_type"`

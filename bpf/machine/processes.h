@@ -119,7 +119,8 @@ int kill_at_exec(void *args __attribute__((unused)))
 SEC("tp_btf/cgroup_mkdir")
 int hold_remade_cgroup(__u64 *args)
 {
-	struct cgroup *made = (struct cgroup *)args[0];
+	// Read through itself, so that the verifier takes it for a number, to which an index may be added.
+	struct cgroup *made = BPF_CORE_READ((struct cgroup *)args[0], kn, priv);
 	struct place place = {.parent = ancestor_id(made, BPF_CORE_READ(made, level) - 1)};
 
 	bpf_probe_read_kernel_str(place.name, sizeof(place.name), BPF_CORE_READ(made, kn, name));

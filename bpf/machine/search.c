@@ -8,6 +8,9 @@
 // A guard's processes can bind sockets without end, so only this many of each guard's are listed.
 #define SOCKETS_PER_GUARD 256
 #define MAX_PATH_DEPTH 64
+#define PATH_SIZE 2048
+#define ELEMENT_SIZE 256
+#define RESULTS_SIZE (1 << 21)
 
 #define SOCK_DGRAM 2
 #define STATE_ESTABLISHED 1
@@ -21,8 +24,14 @@ struct {
 	__uint(map_flags, BPF_F_NO_PREALLOC);
 } listed SEC(".maps");
 
-// The names on the way from the socket's file up to the root of its file system follow, each with a
-// NUL, and then one more NUL.
+// The results do not go to the iterator's own output. That is read in pieces, and between two the kernel
+// loses a bucket of sockets.
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, RESULTS_SIZE);
+} results SEC(".maps");
+
+// The names on the way from the socket's file up to the root of its file system follow, each with a NUL.
 struct listener {
 	__u64 guard; // the innermost that holds it, or 0
 	__u64 inode;
@@ -35,8 +44,11 @@ struct listener {
 	struct holder holder;
 };
 
-struct listener found;
-char element[256];
+struct {
+	struct listener socket;
+	char path[PATH_SIZE + ELEMENT_SIZE];
+} found;
+volatile __u32 path_size;
 
 __noinline __u64 guard_of(__u64 cgroup)
 {
@@ -63,50 +75,51 @@ static __always_inline void describe_file(struct dentry *dentry)
 	struct inode *inode = BPF_CORE_READ(dentry, d_inode);
 	__u32 links = BPF_CORE_READ(inode, i_nlink);
 
-	found.inode = BPF_CORE_READ(inode, i_ino);
-	found.device = BPF_CORE_READ(inode, i_sb, s_dev);
-	found.linked = links > 0;
-	found.relinked = links > 1 || !BPF_CORE_READ(dentry, d_hash.pprev);
-	for (int depth = 0; depth < MAX_PATH_DEPTH; depth++)
+	found.socket.inode = BPF_CORE_READ(inode, i_ino);
+	found.socket.device = BPF_CORE_READ(inode, i_sb, s_dev);
+	found.socket.linked = links > 0;
+	found.socket.relinked = links > 1 || !BPF_CORE_READ(dentry, d_hash.pprev);
+	path_size = 0;
+	for (int depth = 0; depth < MAX_PATH_DEPTH && !is_root(dentry); depth++) {
+		__u32 at = path_size;
+
+		if (at >= PATH_SIZE)
+			break;
+		path_size = at + bpf_probe_read_kernel_str(found.path + at, ELEMENT_SIZE,
+		                                           BPF_CORE_READ(dentry, d_name.name));
 		dentry = BPF_CORE_READ(dentry, d_parent);
-	found.cut_short = !is_root(dentry);
+	}
+	found.socket.cut_short = !is_root(dentry);
 }
 
 SEC("iter/unix")
 int list_sockets(struct bpf_iter__unix *ctx)
 {
-	struct seq_file *out = ctx->meta->seq;
+	struct seq_file *output = ctx->meta->seq;
 	struct sock *sk = (struct sock *)ctx->unix_sk;
 
 	// An accepted socket carries its listener's name.
 	if (!sk || (BPF_CORE_READ(sk, __sk_common.skc_state) == STATE_ESTABLISHED &&
 	            BPF_CORE_READ(sk, sk_type) != SOCK_DGRAM))
 		return 0;
-	__builtin_memset(&found, 0, sizeof(found));
-	if (!read_bound_name(&found.name, sk))
+	__builtin_memset(&found.socket, 0, sizeof(found.socket));
+	if (!read_bound_name(&found.socket.name, sk))
 		return 0;
-	found.guard = guard_of((__u64)cgroup_of_socket(sk));
-	__u32 *count = bpf_map_lookup_elem(&listed, &found.guard);
+	found.socket.guard = guard_of((__u64)cgroup_of_socket(sk));
+	__u32 *count = bpf_map_lookup_elem(&listed, &found.socket.guard);
 
-	if (count && *count >= SOCKETS_PER_GUARD)
+	// All guards together leave half of the room to the machine's own sockets.
+	if (count && (++*count > SOCKETS_PER_GUARD ||
+	              bpf_ringbuf_query(&results, BPF_RB_AVAIL_DATA) > RESULTS_SIZE / 2))
 		return 0;
-	name_holder(&found.holder, sk);
-	struct dentry *dentry = BPF_CORE_READ((struct unix_sock *)sk, path.dentry);
+	name_holder(&found.socket.holder, sk);
+	describe_file(BPF_CORE_READ((struct unix_sock *)sk, path.dentry));
+	__u32 size = path_size;
 
-	describe_file(dentry);
-	bpf_seq_write(out, &found, sizeof(found));
-	for (int depth = 0; depth < MAX_PATH_DEPTH && !is_root(dentry); depth++) {
-		long size =
-		    bpf_probe_read_kernel_str(element, sizeof(element), BPF_CORE_READ(dentry, d_name.name));
-
-		if (size < 2)
-			break;
-		bpf_seq_write(out, element, size);
-		dentry = BPF_CORE_READ(dentry, d_parent);
-	}
-	// If the reader's buffer is full, the kernel shows this socket again.
-	if (!bpf_seq_write(out, &(char){0}, 1) && count)
-		++*count;
+	// Any output says that the list is incomplete.
+	if (size > sizeof(found.path) ||
+	    bpf_ringbuf_output(&results, &found, sizeof(found.socket) + size, BPF_RB_NO_WAKEUP))
+		bpf_seq_write(output, &(char){0}, 1);
 	return 0;
 }
 

@@ -37,9 +37,10 @@ type SearchListener struct {
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
 	SearchMapListed       = "listed"
+	SearchMapResults      = "results"
 	SearchProgListSockets = "list_sockets"
-	SearchVarElement      = "element"
 	SearchVarFound        = "found"
+	SearchVarPathSize     = "path_size"
 )
 
 // LoadSearch returns the embedded CollectionSpec for Search.
@@ -91,15 +92,16 @@ type SearchProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type SearchMapSpecs struct {
-	Listed *ebpf.MapSpec `ebpf:"listed"`
+	Listed  *ebpf.MapSpec `ebpf:"listed"`
+	Results *ebpf.MapSpec `ebpf:"results"`
 }
 
 // SearchVariableSpecs contains global variables before they are loaded into the kernel.
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type SearchVariableSpecs struct {
-	Element *ebpf.VariableSpec `ebpf:"element"`
-	Found   *ebpf.VariableSpec `ebpf:"found"`
+	Found    *ebpf.VariableSpec `ebpf:"found"`
+	PathSize *ebpf.VariableSpec `ebpf:"path_size"`
 }
 
 // SearchObjects contains all objects after they have been loaded into the kernel.
@@ -122,12 +124,14 @@ func (o *SearchObjects) Close() error {
 //
 // It can be passed to LoadSearchObjects or ebpf.CollectionSpec.LoadAndAssign.
 type SearchMaps struct {
-	Listed *ebpf.Map `ebpf:"listed"`
+	Listed  *ebpf.Map `ebpf:"listed"`
+	Results *ebpf.Map `ebpf:"results"`
 }
 
 func (m *SearchMaps) Close() error {
 	return _SearchClose(
 		m.Listed,
+		m.Results,
 	)
 }
 
@@ -135,8 +139,8 @@ func (m *SearchMaps) Close() error {
 //
 // It can be passed to LoadSearchObjects or ebpf.CollectionSpec.LoadAndAssign.
 type SearchVariables struct {
-	Element *ebpf.Variable `ebpf:"element"`
-	Found   *ebpf.Variable `ebpf:"found"`
+	Found    *ebpf.Variable `ebpf:"found"`
+	PathSize *ebpf.Variable `ebpf:"path_size"`
 }
 
 // SearchPrograms contains all programs after they have been loaded into the kernel.

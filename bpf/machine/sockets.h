@@ -10,10 +10,10 @@
 #define AF_NETLINK 16
 #define AF_PACKET 17
 
-// Asking for a Unix socket of this protocol, which does not exist, fails with level_errno. That is how
-// egressd learns that the hooks really refuse.
+// Asking for a Unix socket of this protocol, which does not exist, fails with an error that tells the
+// level. That is how egressd learns that the hooks really refuse.
 #define PROOF_PROTOCOL 0x65677264
-const volatile __u32 level_errno = 0;
+const volatile bool in_lsm = false;
 
 JUDGE(judge_unix)
 {
@@ -76,8 +76,10 @@ int socket_create(__u64 *args)
 
 	if (for_kernel || family == AF_NETLINK)
 		return 0;
+	if (family == AF_UNIX && protocol == PROOF_PROTOCOL)
+		return in_lsm ? -ENAVAIL : -EDOTDOT;
 	if (family == AF_UNIX)
-		return protocol == PROOF_PROTOCOL ? -(int)(level_errno & 0xff) : 0;
+		return 0;
 	if (family == AF_INET || family == AF_INET6) {
 		__u32 *any = bpf_map_lookup_elem(&any_remade, &(__u32){0});
 

@@ -112,7 +112,7 @@ func printEvents(hub *event.Hub, printer *advice.Printer) (finish func()) {
 
 func announce(g *guard.Guard) {
 	o, p := g.Options(), g.Policy()
-	for _, warning := range append(policyWarnings(o.Loaded, p), doctor.Gaps(o.Group, g.Exits())...) {
+	for _, warning := range append(policyWarnings(o.Loaded, p), doctor.Gaps(o.Group)...) {
 		o.Log.Warn().Msg(warning)
 	}
 	if g.Cut > 0 {

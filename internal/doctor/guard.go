@@ -6,14 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"slices"
 	"strings"
 
 	"github.com/miekg/dns"
 
 	"github.com/egressd/egressd/cgroup"
 	"github.com/egressd/egressd/internal/control"
-	"github.com/egressd/egressd/internal/host/unixsockets"
 	"github.com/egressd/egressd/internal/registry"
 	"github.com/egressd/egressd/loader"
 	"github.com/egressd/egressd/policy"
@@ -40,14 +38,11 @@ func (r *report) examineGuard(guard registry.Entry) {
 	case status.Mode == policy.ModeAudit || status.Mode == policy.ModeOff:
 		r.add("mode", Warn, "the mode is "+status.Mode.String()+", so unlisted hosts are open", "run `sudo egressd lock`")
 	}
-	reply, err := control.Call(guard, control.Request{Op: control.OpExits})
+	_, err = control.Call(guard, control.Request{Op: control.OpStatus})
 	if err != nil {
 		r.add("daemon", Fail, "its daemon is not running, so lookups fail", restart)
-		reply.Lines = unixsockets.DefaultExits(group)
 	}
-	r.rawSockets(group) // before the probe, which is such a process
 	r.require("proof", r.proveLiveGuard(group, status, err == nil))
-	r.unixSockets(group, func(path string) bool { return slices.Contains(reply.Lines, path) })
 }
 
 func (r *report) proveLiveGuard(group cgroup.Group, status *control.Status, hasDaemon bool) (err error) {
@@ -56,6 +51,10 @@ func (r *report) proveLiveGuard(group cgroup.Group, status *control.Status, hasD
 		return err
 	}
 	defer kernel.Close()
+	level := kernel.Level()
+	r.level(level)
+	r.services(kernel, group)
+	r.rawSockets(group, level) // before the probe, which is such a process
 	if err := r.floor(kernel); err != nil {
 		return err
 	}
@@ -82,6 +81,11 @@ func (r *report) proveLiveGuard(group cgroup.Group, status *control.Status, hasD
 	}
 	if err := r.prove(inside, proofs); err != nil {
 		return err
+	}
+	if level != loader.CgroupOnly {
+		if err := r.proveMachineHooks(inside, kernel, status.Paused); err != nil {
+			return err
+		}
 	}
 	return r.lookupsAndRawSockets(inside, status, hasDaemon)
 }

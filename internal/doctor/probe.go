@@ -60,8 +60,15 @@ func ProbeMain() {
 }
 
 func (a attempt) try() ([]byte, error) {
-	if a.Network == "raw" {
+	switch a.Network { // the process ends soon, and closes these
+	case "raw":
 		_, err := unix.Socket(unix.AF_INET, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.IPPROTO_ICMP)
+		return nil, err
+	case "packet":
+		_, err := unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_CLOEXEC, 0)
+		return nil, err
+	case "parent":
+		_, err := os.Open(fmt.Sprintf("/proc/%d/mem", os.Getppid()))
 		return nil, err
 	}
 	conn, err := net.DialTimeout(a.Network, a.Address, probePatience)

@@ -68,11 +68,15 @@ func grantListedName(group cgroup.Group) error {
 	if err != nil {
 		return err
 	}
-	table, err := grants.Adopt(kernel, p)
+	table, err := grants.Open(kernel)
 	if err != nil {
 		return err
 	}
-	return table.Add(listedName, []netip.Addr{listedAddr}, boottime.Now()+time.Hour)
+	staged, err := table.Stage(p, loader.Daemon{})
+	if err != nil {
+		return err
+	}
+	return errors.Join(table.Add(listedName, []netip.Addr{listedAddr}, boottime.Now()+time.Hour), staged.Commit())
 }
 
 func (r *report) proveInNewNamespace(group cgroup.Group) error {

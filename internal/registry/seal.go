@@ -9,6 +9,7 @@ import (
 	"github.com/egressd/egressd/cgroup"
 	"github.com/egressd/egressd/internal/host/unixsockets"
 	"github.com/egressd/egressd/loader"
+	"github.com/egressd/egressd/policy"
 )
 
 // Seal pins a guard that refuses everything, unless a whole one is on the cgroup already, and
@@ -35,7 +36,8 @@ func Seal(group cgroup.Group) (sealed bool, err error) {
 func (p *Pinned) seal(group cgroup.Group) error {
 	if p.Claim != nil { // with no daemon, what the maps and the state file hold is an earlier cgroup's
 		os.Remove(p.StateFile())
-		if err := errors.Join(p.Kernel.Clear(), p.Kernel.SetUnixRules(unixsockets.DefaultRules(group))); err != nil {
+		empty, _ := policy.New() // no rule, no error
+		if err := errors.Join(p.Kernel.Clear(), unixsockets.Stage(p.Kernel, empty)); err != nil {
 			return err
 		}
 	}

@@ -55,6 +55,11 @@ func confineThread(p plan) error {
 			return fmt.Errorf("user %q cannot enter %q in the sandbox: change to another directory: %w", p.Account.Name, p.Dir, err)
 		}
 	}
+	if p.Hiding != nil && p.Hiding.Abstract {
+		if err := scopeAbstractSockets(); err != nil {
+			return fmt.Errorf("shutting abstract sockets with Landlock: %w", err)
+		}
+	}
 	if err := installFilter(); err != nil {
 		return fmt.Errorf("installing the seccomp filter: %w", err)
 	}

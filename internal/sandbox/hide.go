@@ -7,13 +7,9 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 )
-
-// maxSymlinks is the kernel's own limit for one path.
-const maxSymlinks = 40
 
 // hider keeps sockets out of this mount namespace.
 //
@@ -21,20 +17,18 @@ const maxSymlinks = 40
 // where it can, the hider replaces the directory with a mirror. What the command
 // creates directly in a mirror stays in the sandbox, which is right for /run and
 // no loss where it cannot write. In its own directories, such as /tmp and its
-// home, that would lose work: there the socket is covered, and covered again
-// when it comes back.
+// home, that would lose work: there each socket is covered once a search has
+// found it.
 type hider struct {
 	watcher  *watcher
-	paths    map[string]bool // as given
-	targets  map[string]bool // wherever those have led
 	mirrored map[string]bool // fixed at the start: later, the command may be in the real one
 	mirrors  []*mirror       // the outermost
 	devices  map[uint64]bool // of the mirrors' file systems
 
-	// A tmux server that starts later in tmuxDir is hidden before anyone has
-	// found it: only the names in tmuxKnown are shown there.
-	tmuxDir   string
-	tmuxKnown []string
+	// While hiding, a mirror shows no socket but the open ones.
+	hiding        bool
+	refused, open map[string]bool
+
 	// Nothing of the machine's is shown in codexDir, so Codex starts a server of
 	// its own. Its sandbox refuses to start if a cover or a bind lies there.
 	codexDir string
@@ -45,9 +39,12 @@ func newHider(p plan) (*hider, error) {
 	if err != nil {
 		return nil, err
 	}
-	h := &hider{watcher: w, paths: map[string]bool{}, targets: map[string]bool{}, mirrored: map[string]bool{}, devices: map[uint64]bool{}}
-	h.resolve(p.Hidden)
-	h.planMirrors(p.Account)
+	h := &hider{watcher: w, mirrored: map[string]bool{}, devices: map[uint64]bool{}, hiding: p.Hiding != nil}
+	h.planAgentMirrors(p.Account)
+	if h.hiding {
+		h.learn(p.Hiding.Sockets)
+		h.planSocketMirrors(*p.Hiding, p.Account)
+	}
 	for path := range p.Files {
 		if err := h.makeRoomFor(path, p.Account); err != nil {
 			return nil, err
@@ -61,71 +58,45 @@ func newHider(p plan) (*hider, error) {
 			return nil, fmt.Errorf("mirroring %q: %w", dir, err)
 		}
 	}
+	err = h.coverAll()
 	w.forgetMounts()
-	// A mirror that lags shows too little, but a cover that lags shows too much.
-	for target := range h.targets {
-		if !inRun(target) && filepath.Dir(target) != h.tmuxDir {
-			return h, h.update()
-		}
-	}
-	return h, h.coverAll()
+	return h, err
 }
 
-// update hides more paths, and catches up with the machine's directories.
-func (h *hider) update(more ...string) error {
-	if len(more) > 0 && !slices.ContainsFunc(more, func(path string) bool { return filepath.IsAbs(path) && !h.paths[path] }) {
+func (h *hider) learn(sockets socketPaths) {
+	h.refused, h.open = map[string]bool{}, map[string]bool{}
+	for _, path := range sockets.Refused {
+		h.refused[path] = true
+	}
+	for _, path := range sockets.Open {
+		h.open[path] = !h.refused[path]
+	}
+}
+
+// obey acts on what an order says of the latest search.
+func (h *hider) obey(o order) error {
+	if o.Failure != "" {
+		return errors.New(o.Failure)
+	}
+	if o.Sockets == nil {
 		return nil
 	}
+	wasOpen := h.open
+	if h.learn(*o.Sockets); maps.Equal(wasOpen, h.open) {
+		return h.coverAll()
+	}
+	return h.update()
+}
+
+// update catches up with the machine's directories.
+func (h *hider) update() error {
 	h.watcher.armed = true
 	// Covers first, since a socket is open until it has one.
 	err := h.coverAll()
 	for _, m := range h.mirrors {
 		m.sync()
 	}
-	h.resolve(more)
 	return errors.Join(err, h.coverAll())
-}
-
-// resolve adds paths, and notes where each of all the paths leads now.
-func (h *hider) resolve(paths []string) {
-	for _, path := range paths {
-		if filepath.IsAbs(path) {
-			h.paths[path] = true
-		}
-	}
-	links := map[string]string{}
-	for path := range h.paths {
-		h.targets[follow(path, func(step string) string {
-			link, seen := links[step]
-			if !seen {
-				h.watcher.watch(filepath.Dir(step), filepath.Base(step))
-				link, _ = os.Readlink(step)
-				links[step] = link
-			}
-			return link
-		})] = true
-	}
-}
-
-// follow resolves the symlinks in a path that need not exist. readlink returns
-// "" for anything but a symlink.
-func follow(path string, readlink func(string) string) string {
-	resolved, rest := "/", strings.Split(path, "/")
-	for followed := 0; len(rest) > 0 && followed <= maxSymlinks; {
-		step := filepath.Join(resolved, rest[0])
-		rest = rest[1:]
-		link := readlink(step)
-		if link == "" {
-			resolved = step
-			continue
-		}
-		if filepath.IsAbs(link) {
-			resolved = "/"
-		}
-		rest = append(strings.Split(link, "/"), rest...)
-		followed++
-	}
-	return resolved
 }
 
 func (h *hider) mountMirror(dir string) error {
@@ -162,14 +133,11 @@ func (h *hider) hides(path string, id identity) bool {
 	if filepath.Dir(path) == h.codexDir {
 		return true
 	}
-	if id.kind != unix.S_IFSOCK {
-		return false
-	}
-	return h.targets[path] || filepath.Dir(path) == h.tmuxDir && !slices.Contains(h.tmuxKnown, path)
+	return h.hiding && id.kind == unix.S_IFSOCK && !h.open[path]
 }
 
 func (h *hider) coverAll() error {
-	for target := range h.targets {
+	for target := range h.refused {
 		if err := h.cover(target); err != nil {
 			return fmt.Errorf("covering %q: %w", target, err)
 		}
@@ -180,7 +148,7 @@ func (h *hider) coverAll() error {
 // cover mounts /dev/null on path if a socket shows there, unless the command
 // made that socket itself in a mirror.
 func (h *hider) cover(path string) error {
-	fd, err := pin(unix.AT_FDCWD, path)
+	fd, err := pinPath(path)
 	if errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) || errors.Is(err, unix.ENOMEM) {
 		return err
 	}

@@ -1,16 +1,20 @@
 package sandbox
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/egressd/egressd/policy"
 )
 
 // listen makes a socket that anyone may use, and shows that it works.
@@ -44,8 +48,9 @@ func TestHiddenByEverySpelling(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			listen(t, dir+"/real.sock")
 			listen(t, dir+"/other.sock")
+			withRule(t, policy.ExemptList, "unix:"+dir+"/other.sock")
 			check(os.Symlink("real.sock", dir+"/alias.sock"))
-			s := startShell(t, "-hide", dir+"/alias.sock", "-hide", "@abstract")
+			s := startShell(t)
 			s.expect("cd "+dir+"; dial other.sock real.sock alias.sock $PWD/real.sock /proc/self/root$PWD/real.sock /proc/1/root$PWD/real.sock",
 				"reached refused refused refused refused refused")
 			s.expect("d=$(mktemp -d); ln -s "+dir+"/real.sock $d/soft; ln "+dir+"/real.sock $d/hard 2>/dev/null; dial $d/soft $d/hard", "refused refused")
@@ -55,13 +60,13 @@ func TestHiddenByEverySpelling(t *testing.T) {
 
 func TestNoTimingReachesASocketThatIsMadeAgain(t *testing.T) {
 	freshTmp(t)
-	const path = "/run/engine/deep/api.sock"
-	folder(t, "/run/engine", 0o755)
-	s := converse(t, supervised("-hide", path, "dial", "-spin", path))
+	const path = "/run/docker/containerd/any.sock"
+	folder(t, "/run/docker", 0o755)
+	s := converse(t, supervised("dial", "-spin", path))
 	s.line()
 	for range 200 {
 		check(listen(t, path).Close())
-		check(os.RemoveAll("/run/engine"))
+		check(os.RemoveAll("/run/docker"))
 	}
 	check(s.input.Close())
 	if rest := must(io.ReadAll(s.output)); len(rest) != 0 {
@@ -72,7 +77,7 @@ func TestNoTimingReachesASocketThatIsMadeAgain(t *testing.T) {
 func TestACoverComesBack(t *testing.T) {
 	freshTmp(t)
 	path := folder(t, "/tmp/open", 0o777) + "/later/master"
-	s := startShell(t, "-hide", path)
+	s := startShell(t)
 	for range 3 {
 		listener := listen(t, path)
 		s.await("dial "+path, "refused")
@@ -81,18 +86,70 @@ func TestACoverComesBack(t *testing.T) {
 	}
 }
 
-func TestRescanHidesMore(t *testing.T) {
+func TestEveryKindOfListenerIsHidden(t *testing.T) {
 	freshTmp(t)
-	path := folder(t, "/tmp/open", 0o777) + "/master"
-	listen(t, path)
-	startShell(t, "-later", path).await("sleep 0.1; dial "+path, "refused")
+	dir := folder(t, "/tmp/open", 0o777)
+	t.Chdir(dir)
+	defer unix.Umask(unix.Umask(0))
+	datagrams := must(net.ListenPacket("unixgram", dir+"/datagrams"))
+	defer datagrams.Close()
+	listen(t, "relative")
+	listen(t, dir+"/before")
+	check(os.Rename(dir+"/before", dir+"/renamed"))
+	listen(t, dir+"/draft")
+	check(errors.Join(os.Link(dir+"/draft", dir+"/linked"), os.Remove(dir+"/draft")))
+	abstract := must(net.Listen("unix", "@outside"))
+	defer abstract.Close()
+	alias := folder(t, "/tmp/alias", 0o755)
+	check(unix.Mount(dir, alias, "", unix.MS_BIND, ""))
+	t.Cleanup(func() { check(unix.Unmount(alias, unix.MNT_DETACH)) })
+	apart := exec.Command(dialProgram, "-listen", dir+"/apart")
+	apart.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET}
+	converse(t, apart)
+	t.Cleanup(func() { _ = apart.Process.Kill() })
+
+	const attempt = "dial datagrams relative renamed linked apart /tmp/alias/renamed @outside"
+	converse(t, exec.Command("sh")).await(attempt, strings.TrimSpace(strings.Repeat("reached ", 7)))
+	startShell(t).expect(attempt, strings.TrimSpace(strings.Repeat("refused ", 7)))
+}
+
+func TestTheCommandsOwnSocketsStayOpen(t *testing.T) {
+	freshTmp(t)
+	s := startShell(t)
+	s.ask("dial -listen /tmp/own @own >/dev/null 2>&1 & true")
+	s.await("dial /tmp/own @own", "reached reached")
+	listen(t, "/tmp/later") // once this is hidden, a search has seen the others
+	s.await("dial /tmp/later", "refused")
+	s.expect("dial /tmp/own @own", "reached reached")
+}
+
+func TestOnlyTheUsersOwnSSHAgentIsLent(t *testing.T) {
+	freshTmp(t)
+	listen(t, "/tmp/agent")
+	check(os.Symlink("agent", "/tmp/link"))
+	t.Setenv("SSH_AUTH_SOCK", "/tmp/link")
+	startShell(t).expect("dial $SSH_AUTH_SOCK", "refused")
+	check(os.Chown("/tmp/agent", nobodyID, nobodyID))
+	startShell(t).expect("dial $SSH_AUTH_SOCK", "reached")
+	withRule(t, policy.DenyList, "unix:/tmp/")
+	startShell(t).expect("dial $SSH_AUTH_SOCK", "refused")
+}
+
+func TestAnExemptFolderOpensOnlyWhatWasBoundThere(t *testing.T) {
+	freshTmp(t)
+	withRule(t, policy.ExemptList, "unix:/tmp/db/")
+	listen(t, "/tmp/db/socket")
+	listen(t, "/tmp/stranger")
+	check(os.Rename("/tmp/stranger", "/tmp/db/stranger"))
+	startShell(t).expect("dial /tmp/db/socket /tmp/db/stranger", "reached refused")
 }
 
 func TestRunStaysLive(t *testing.T) {
 	freshTmp(t)
-	dir := folder(t, "/run/resolver", 0o755)
+	dir := folder(t, "/run/nscd", 0o755)
+	withRule(t, policy.ExemptList, "unix:"+dir+"/harmless.sock")
 	shared := folder(t, "/run/shared", 0o777)
-	s := startShell(t, "-hide", dir+"/api.sock")
+	s := startShell(t)
 
 	for _, text := range []string{"first", "second"} {
 		check(os.WriteFile(dir+"/draft", []byte(text), 0o644))
@@ -115,10 +172,12 @@ func TestAUserLogsInLater(t *testing.T) {
 	freshTmp(t)
 	const dir = "/run/user/65534"
 	folder(t, "/run/user", 0o755)
+	folder(t, dir, 0o755) // so that the user is known
+	withRule(t, policy.ExemptList, "unix:"+dir+"/wayland-0")
 	// As under systemd, where mounts reach other namespaces.
 	check(unix.Mount("", "/run", "", unix.MS_SHARED, ""))
-	s := startShell(t, "-hide", dir+"/bus")
-	check(os.Mkdir(dir, 0o755))
+	s := startShell(t)
+	check(errors.Join(os.Remove(dir), os.Mkdir(dir, 0o755)))
 	s.await("ls /run/user", "65534")
 	check(unix.Mount("tmpfs", dir, "tmpfs", 0, "uid=65534,mode=700"))
 	t.Cleanup(func() { check(unix.Unmount(dir, unix.MNT_DETACH)) })
@@ -148,7 +207,7 @@ func TestWorkInTheUsersDirectoriesIsKept(t *testing.T) {
 	check(os.Chown(home, nobodyID, nobodyID))
 	listen(t, home+"/master")
 	listen(t, "/tmp/master")
-	s := startShell(t, "-hide", home+"/master", "-hide", "/tmp/master")
+	s := startShell(t)
 	s.expect("echo work >/tmp/draft; mv /tmp/draft "+home+"/work", "")
 	if got := string(must(os.ReadFile(home + "/work"))); got != "work\n" {
 		t.Errorf("outside, the file holds %q", got)
@@ -161,7 +220,7 @@ func TestTheWorkingDirectoryLeadsToNoSocket(t *testing.T) {
 	check(os.Mkdir(dir+"/sub", 0o755))
 	listen(t, dir+"/api.sock")
 	for cwd, path := range map[string]string{"/run": "engine/api.sock", dir: "api.sock", dir + "/sub": "../api.sock"} {
-		cmd := supervised("-hide", dir+"/api.sock", "dial", path)
+		cmd := supervised("dial", path)
 		cmd.Dir = cwd
 		if got, _ := finish(cmd); got != "refused" {
 			t.Errorf("%s from %s: %s", path, cwd, got)
@@ -183,21 +242,7 @@ func TestOtherProcessesLendNoRoot(t *testing.T) {
 	outside := converse(t, sibling)
 	attempt := fmt.Sprintf("dial /proc/%d/root%s %s/%[1]d/root%[2]s", sibling.Process.Pid, path, second)
 	outside.expect(attempt, "reached reached")
-	startShell(t, "-hide", path).expect(attempt, "refused refused")
-}
-
-func TestFollow(t *testing.T) {
-	links := map[string]string{"/var/run": "../run", "/run/a": "/srv/b/c", "/loop": "loop"}
-	for path, want := range map[string]string{
-		"/var/run/x":    "/run/x",
-		"/var/run/a/..": "/srv/b",
-		"//no/./such":   "/no/such",
-		"/loop":         "/",
-	} {
-		if got := follow(path, func(step string) string { return links[step] }); got != want {
-			t.Errorf("follow(%q) = %q, want %q", path, got, want)
-		}
-	}
+	startShell(t).expect(attempt, "refused refused")
 }
 
 func TestCodexGetsADirectoryOfItsOwn(t *testing.T) {
@@ -206,7 +251,7 @@ func TestCodexGetsADirectoryOfItsOwn(t *testing.T) {
 	s := startShell(t)
 	listen(t, dir+"/server")
 	check(os.WriteFile(dir+"/server.lock", nil, 0o666))
-	for _, s := range []*shell{s, startShell(t, "-hide", dir+"/server")} {
+	for _, s := range []*shell{s, startShell(t)} {
 		s.expect("cd "+dir+"; dial server; touch own; ls; grep -c "+dir+"/ /proc/self/mountinfo", "refused own 0")
 	}
 	if _, err := os.Stat(dir + "/own"); err == nil {

@@ -60,9 +60,7 @@ func serve(p plan, supervisor link) (status int, err error) {
 				return statusFailed, nil
 			}
 			o.deliver(pid, tty)
-			if o.Hide != nil {
-				err = hider.update(o.Hide...)
-			}
+			err = hider.obey(o)
 		case change, anyChild := <-changes:
 			if !anyChild {
 				return 0, nil

@@ -16,29 +16,33 @@ const (
 	maxMirrored = 256
 )
 
-// planMirrors chooses the directories to mirror: for each socket, all from the
-// outermost that suits down to its own. Below /run that is /run itself, since
-// services remove their directories when they stop.
-func (h *hider) planMirrors(who account) {
-	if dir, ok := makeSocketDir("tmux", who); ok {
-		h.tmuxDir, h.mirrored[dir] = dir, true
-		h.tmuxKnown, _ = filepath.Glob(dir + "/*")
-	}
+// planAgentMirrors replaces the two directories that agents misread in a sandbox.
+func (h *hider) planAgentMirrors(who account) {
 	if dir, ok := makeSocketDir("codex-daemon", who); ok {
 		h.codexDir, h.mirrored[dir] = dir, true
 	}
 	if dir, ok := editorLocks(who); ok {
 		h.mirrored[dir] = true
 	}
-	for target := range h.targets {
-		top := runDir
-		if !inRun(target) {
-			if top = existingParent(target); !suitsMirror(top, who) {
-				continue
-			}
-		}
-		for dir := filepath.Dir(target); len(dir) >= len(top); dir = filepath.Dir(dir) {
+}
+
+// planSocketMirrors chooses the directories in which no later socket ever shows.
+// For a service that is all from /run down, since services remove their
+// directories when they stop.
+func (h *hider) planSocketMirrors(sockets hiding, who account) {
+	if dir, ok := makeSocketDir("tmux", who); ok {
+		h.mirrored[dir] = true
+	}
+	for _, path := range sockets.Services {
+		for dir := filepath.Dir(path); inRun(dir + "/"); dir = filepath.Dir(dir) {
 			h.mirrored[dir] = true
+		}
+	}
+	for _, path := range sockets.Found {
+		for dir := filepath.Dir(path); !h.mirrored[dir] && suitsMirror(dir, who); dir = filepath.Dir(dir) {
+			if h.mirrored[dir] = true; !inRun(dir) {
+				break
+			}
 		}
 	}
 }
@@ -57,7 +61,7 @@ func existingParent(path string) string {
 // suitsMirror reports whether dir is small, and closed to the user's writes. An
 // ACL that lets them write shows in the group's bits.
 func suitsMirror(dir string, who account) bool {
-	return who.UID != 0 && isClosedTo(who, dir) && isSmallDir(dir)
+	return who.UID != 0 && !strings.HasPrefix(dir+"/", "/dev/") && isClosedTo(who, dir) && isSmallDir(dir)
 }
 
 // isClosedTo reports whether dir can be mirrored with no loss of the user's work.

@@ -12,19 +12,33 @@ type plan struct {
 	Args, Env  []string
 	Dir        string
 	Account    account
-	Hidden     []string
+	Hiding     *hiding // nil where the kernel's hooks see who holds a socket
 	Files      map[string][]byte
 	Emptied    []string
 	Ignored    []syscall.Signal
 	Foreground bool // the command starts with the terminal
 }
 
+// hiding says how the sandbox starts to hide the Unix sockets that its guard refuses.
+type hiding struct {
+	Sockets socketPaths
+	// Services and Found are the paths whose folders are worth a mirror: where
+	// services usually listen, and where unguarded processes do now.
+	Services, Found []string
+	// Abstract shuts every abstract socket that was not made in the sandbox.
+	Abstract bool
+}
+
+// socketPaths is the result of one search.
+type socketPaths struct{ Refused, Open []string }
+
 // order is each later message to the init.
 type order struct {
 	Foreground bool           // first, hand the command the terminal
 	Signal     syscall.Signal // for the command
 	WholeGroup bool           // and for the rest of its process group
-	Hide       []string
+	Sockets    *socketPaths
+	Failure    string // of a search, which ends the command
 }
 
 // report is a message from the init: the command stopped, ended or never started.

@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"bufio"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -16,6 +17,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/egressd/egressd/cgroup"
+	"github.com/egressd/egressd/internal/host/unixsockets"
+	"github.com/egressd/egressd/loader"
+	"github.com/egressd/egressd/policy"
 	"github.com/egressd/egressd/tests/lab"
 )
 
@@ -47,7 +51,23 @@ func (m furnished) Run() int {
 	check(os.Unsetenv("SUDO_UID"))
 	check(os.Unsetenv("TMPDIR"))
 	check(os.Chdir("/")) // the checkout may be closed to the command, or under a replaced /tmp
+	setRules(policy.Layer{})
 	return m.M.Run()
+}
+
+// setRules pins a guard's rules for agent.slice. It attaches no hook, so whatever is refused is the sandbox's doing.
+func setRules(layer policy.Layer) {
+	kernel := must(loader.Create(must(cgroup.Ensure("agent.slice")).Name))
+	defer kernel.Close()
+	check(unixsockets.Stage(kernel, must(policy.New(layer))))
+}
+
+// withRule adds one rule for the length of a test.
+func withRule(t *testing.T, list policy.List, rule string) {
+	var layer policy.Layer
+	check(layer.Add(list, rule, policy.Source{}))
+	setRules(layer)
+	t.Cleanup(func() { setRules(policy.Layer{}) })
 }
 
 // freshTmp keeps a test, and the directories that Run makes, off the machine's /tmp.
@@ -56,13 +76,11 @@ func freshTmp(t testing.TB) {
 	t.Cleanup(func() { check(unix.Unmount("/tmp", unix.MNT_DETACH)) })
 }
 
-// superviseMain is `egressd run` with no guard.
+// superviseMain is `egressd run --cgroup agent.slice`.
 func superviseMain() int {
 	var spec Spec
 	flags := flag.NewFlagSet("supervise", flag.ExitOnError)
 	flags.StringVar(&spec.User, "user", "", "")
-	flags.Func("hide", "", func(path string) error { spec.Hidden = append(spec.Hidden, path); return nil })
-	flags.Func("later", "", func(path string) error { spec.Rescan = func() []string { return []string{path} }; return nil })
 	flags.Func("unset", "", func(name string) error {
 		spec.EditEnv = func(env []string) []string { return unsetVariable(env, name) }
 		return nil
@@ -81,9 +99,14 @@ func superviseMain() int {
 }
 
 // dialMain says of each path whether a connection to it was made. With -spin it
-// tries one until its input ends.
+// tries one until its input ends, and with -listen it listens on each.
 func dialMain() {
-	if os.Args[1] == "-spin" {
+	if os.Args[1] == "-listen" {
+		for _, name := range os.Args[2:] {
+			must(unix.FcntlInt(must(must(net.Listen("unix", name)).(*net.UnixListener).File()).Fd(), unix.F_DUPFD, 0))
+		}
+		time.Sleep(lab.Patience)
+	} else if os.Args[1] == "-spin" {
 		go func() {
 			for !reaches(os.Args[2]) {
 				continue
@@ -101,6 +124,9 @@ func dialMain() {
 
 func reaches(path string) bool {
 	conn, err := net.Dial("unix", path)
+	if errors.Is(err, unix.EPROTOTYPE) {
+		conn, err = net.Dial("unixgram", path)
+	}
 	return err == nil && conn.Close() == nil
 }
 

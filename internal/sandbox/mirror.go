@@ -42,7 +42,7 @@ func (h *hider) newMirror(path string, source, view int) (*mirror, error) {
 // sync makes the mirror show what the real directory holds now. An entry that
 // cannot be shown stays missing until the next time, which opens nothing.
 func (m *mirror) sync() {
-	m.hider.watcher.watch(pathOf(m.source), anyName)
+	m.hider.watcher.watch(pathOf(m.source))
 	wanted := m.list()
 	for name, shown := range m.entries {
 		if now := wanted[name]; now.identity != shown.identity || now.link != shown.link {

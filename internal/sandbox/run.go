@@ -4,7 +4,7 @@
 // Three processes take part. The supervisor is the caller of Run: it stays
 // outside, and stands for the command towards the shell. The init is egressd
 // executed again, as PID 1 of new PID and mount namespaces inside the cgroup:
-// it keeps sockets out of sight, and reaps. The command is its child, with no
+// it keeps mounts up to date, and reaps. The command is its child, with no
 // privileges. When the init ends the kernel kills all that is left. The init
 // ends with the supervisor, or soon after the command.
 package sandbox
@@ -43,10 +43,8 @@ type Spec struct {
 	// Shared says that others use Group too, so the command gets a group of its
 	// own below it for as long as it runs.
 	Shared bool
-	// Hidden holds the paths of sockets to hide, present or not. Abstract names
-	// are passed over: no mount can hide them.
+	// Hidden and Rescan are unused: the sandbox reads the guard's pinned rules.
 	Hidden []string
-	// Rescan, if set, is called every few seconds for more paths to hide.
 	Rescan func() []string
 	// EditEnv, if set, turns the caller's environment into the command's. No process
 	// that the command can see in /proc has a value that it took out.
@@ -95,7 +93,12 @@ func Run(spec Spec) (status int, err error) {
 		}
 		defer func() { err = errors.Join(err, group.Destroy()) }()
 	}
-	return supervise(p, group, spec)
+	sockets, err := openSockets(spec.Group, group, &p)
+	if err != nil {
+		return statusFailed, fmt.Errorf("closing the Unix sockets outside the guard: %w", err)
+	}
+	defer sockets.close()
+	return supervise(p, group, sockets, spec)
 }
 
 // Nested replaces this process, which is under the guard already, with the
@@ -143,6 +146,6 @@ func newPlan(spec Spec) (plan, error) {
 	sudo.giveTerminal(who)
 	return plan{
 		Args: spec.Args, Env: env, Dir: dir, Account: who, Ignored: ignoredAtStart,
-		Hidden: spec.Hidden, Files: spec.Files, Emptied: spec.Emptied,
+		Files: spec.Files, Emptied: spec.Emptied,
 	}, nil
 }

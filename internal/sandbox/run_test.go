@@ -11,7 +11,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/egressd/egressd/cgroup"
-	"github.com/egressd/egressd/internal/host/unixsockets"
 )
 
 func TestStatuses(t *testing.T) {
@@ -72,9 +71,6 @@ func TestWhoRunsTheCommand(t *testing.T) {
 
 func TestNoPrivileges(t *testing.T) {
 	freshTmp(t)
-	check(unix.Mount("bpf", "/sys/fs/bpf", "bpf", 0, "mode=755"))
-	t.Cleanup(func() { check(unix.Unmount("/sys/fs/bpf", 0)) })
-	check(os.Mkdir("/sys/fs/bpf/egressd", 0o755))
 	for _, user := range []string{"65534", "0"} {
 		cmd := supervised("-user", user, "sh")
 		cmd.SysProcAttr = &syscall.SysProcAttr{AmbientCaps: []uintptr{unix.CAP_NET_RAW}}
@@ -212,9 +208,6 @@ func BenchmarkRun(b *testing.B) {
 	freshTmp(b)
 	b.Chdir("/")
 	spec := Spec{Args: []string{"true"}, Group: must(cgroup.Ensure("agent.slice")), Shared: true}
-	for _, socket := range must(new(unixsockets.Finder).Find(spec.Group)) {
-		spec.Hidden = append(spec.Hidden, socket.Path)
-	}
 	// About as many entries as a desktop has in the directories that are mirrored.
 	for range 100 {
 		must(os.MkdirTemp("/run", ""))

@@ -5,19 +5,17 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime"
 	"slices"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/egressd/egressd/cgroup"
 )
 
-const rescanInterval = 2 * time.Second
-
 // supervise starts the init in group, and stands for the command until it ends.
-func supervise(p plan, group cgroup.Group, spec Spec) (status int, err error) {
+func supervise(p plan, group cgroup.Group, sockets *hostSockets, spec Spec) (status int, err error) {
 	signals := make(chan os.Signal, len(relayed))
 	for _, sig := range relayed {
 		if !slices.Contains(p.Ignored, sig.(syscall.Signal)) {
@@ -38,8 +36,8 @@ func supervise(p plan, group cgroup.Group, spec Spec) (status int, err error) {
 	defer unix.Close(int(j.tty))
 	p.Foreground = j.shouldLend()
 	_ = j.init.Encode(p) // if the init has died, the wait tells how
-	if spec.Rescan != nil {
-		defer j.keepHiding(spec.Rescan)()
+	if p.Hiding != nil {
+		defer sockets.keepHiding(p, j.send)() // an Encoder is safe to share
 	}
 
 	last, reported := j.follow(signals)
@@ -80,7 +78,7 @@ func startInit(group cgroup.Group) (*os.Process, *os.File, error) {
 	}
 	ours, theirs := os.NewFile(uintptr(ends[0]), "init"), os.NewFile(uintptr(ends[1]), "supervisor")
 	defer theirs.Close()
-	init, err := os.StartProcess("/proc/self/exe", []string{initName}, &os.ProcAttr{
+	init, err := startWithoutRawNetwork("/proc/self/exe", []string{initName}, &os.ProcAttr{
 		Env:   []string{},
 		Files: []*os.File{os.Stdin, os.Stdout, os.Stderr, linkFD: theirs},
 		Sys: &syscall.SysProcAttr{
@@ -112,18 +110,18 @@ func (j *job) follow(signals <-chan os.Signal) (last report, reported bool) {
 	}
 }
 
-// keepHiding rescans apart from follow, so that a slow answer delays no signal.
-func (j *job) keepHiding(rescan func() []string) (stop func()) {
-	quit := make(chan struct{})
+// startWithoutRawNetwork starts a process that lacks the capabilities for which the
+// machine-wide hooks would take it for a container, and kill it.
+func startWithoutRawNetwork(path string, args []string, attributes *os.ProcAttr) (process *os.Process, err error) {
+	done := make(chan struct{})
 	go func() {
-		for ticks := time.Tick(rescanInterval); ; {
-			select {
-			case <-ticks:
-				j.send(order{Hide: rescan()}) // an Encoder is safe to share
-			case <-quit:
-				return
-			}
+		defer close(done)
+		runtime.LockOSThread() // never unlocked, so the thread is not used again
+		err = errors.Join(unix.Prctl(unix.PR_CAPBSET_DROP, unix.CAP_NET_RAW, 0, 0, 0), unix.Prctl(unix.PR_CAPBSET_DROP, unix.CAP_NET_ADMIN, 0, 0, 0), setEffective(true))
+		if err == nil {
+			process, err = os.StartProcess(path, args, attributes)
 		}
 	}()
-	return func() { quit <- struct{}{} }
+	<-done
+	return process, err
 }

@@ -144,7 +144,8 @@ func (l *Lab) SetLayout(layout Layout) {
 
 func (l *Lab) mountFolders() {
 	l.t.Helper()
-	for _, folder := range []string{"/run", "/var/log"} {
+	for _, folder := range []string{"/run", "/var/log", "/var/lib/egressd"} {
+		l.must(os.MkdirAll(folder, 0o755))
 		l.mount("tmpfs", folder, "mode=755")
 	}
 	if exists("/dev/shm") {

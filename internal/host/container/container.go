@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/egressd/egressd/cgroup"
+	"github.com/egressd/egressd/loader"
 )
 
 const (
@@ -29,8 +30,6 @@ type Container struct {
 	PID int
 	// Group holds every process of the container, those of `exec` included.
 	Group cgroup.Group
-	// RawSockets is whether it can send packets that no cgroup hook sees.
-	RawSockets bool
 }
 
 var (
@@ -40,7 +39,7 @@ var (
 )
 
 // Find looks up a running container of root's Docker or Podman by its name or
-// id. One that could send packets past a guard is returned with an error.
+// id. One that could send packets past a guard, or outrun it, is returned with an error.
 func Find(ctx context.Context, name string) (Container, error) {
 	name = strings.TrimPrefix(strings.TrimSpace(name), "/")
 	if !validName.MatchString(name) {
@@ -58,10 +57,18 @@ func Find(ctx context.Context, name string) (Container, error) {
 	if err != nil {
 		return Container{}, fmt.Errorf("container %q: %w", c.Name, err)
 	}
-	if c.RawSockets = held != 0; c.RawSockets {
+	if held != 0 {
 		return c, fmt.Errorf("container %q has %s, so it can send packets that no guard sees: "+
 			"create it again with `%s run %s`, and without --privileged or a --cap-add that gives it back",
 			c.Name, held.join("CAP_", " and "), engine, held.join("--cap-drop=", " "))
+	}
+	restart := found.HostConfig.RestartPolicy.Name
+	if restart == "" || restart == "no" {
+		return c, nil
+	}
+	if level, _ := loader.AvailableLevel(); !level.HoldsRemadeCgroups() {
+		return c, fmt.Errorf("container %q restarts by itself (--restart=%s), and on this machine it would be unguarded for a moment each time: "+
+			"create it again with `%s run --cgroup-parent=agent.slice`, or with --restart=no", c.Name, restart, engine)
 	}
 	return c, nil
 }

@@ -28,17 +28,21 @@ var engines = []struct {
 
 // details is the part of `container inspect` that both engines spell alike.
 type details struct {
-	ID              string
-	Name            string
-	State           struct{ PID int }
-	HostConfig      struct{ NetworkMode string }
+	ID         string
+	Name       string
+	State      struct{ PID int }
+	HostConfig struct {
+		NetworkMode   string
+		ExtraHosts    []string
+		RestartPolicy struct{ Name string }
+	}
 	NetworkSettings struct{ Networks map[string]endpoint }
 }
 
 // endpoint is a container's place on one network.
 type endpoint struct {
-	IPAddress, GlobalIPv6Address netip.Addr
-	Aliases, DNSNames            []string
+	IPAddress, GlobalIPv6Address, Gateway netip.Addr
+	Aliases, DNSNames                     []string
 	// Links are "name:alias" pairs, private to this container.
 	Links []string
 }

@@ -1,56 +1,70 @@
+//go:build linux
+
+// Package unixsockets gives the kernel a policy's rules for Unix sockets, and finds the sockets that
+// are held outside a guard where the kernel's hooks cannot tell.
 package unixsockets
 
 import (
+	"cmp"
 	"slices"
+	"strings"
 
-	"github.com/egressd/egressd/cgroup"
 	"github.com/egressd/egressd/loader"
 	"github.com/egressd/egressd/policy"
 )
 
-// Rules returns a policy's word on each socket that it does not simply allow.
-func Rules(p *policy.Policy, found []Socket) map[string]loader.UnixRule {
-	found = slices.Clip(found)
-	for _, rule := range p.DeniedSockets() {
-		for _, path := range Spellings(rule) {
-			found = append(found, Socket{Path: path})
+// Stage puts p's rules for Unix sockets in force, with their deadlines. Its work depends on nothing
+// that an agent controls.
+func Stage(kernel *loader.Guard, p *policy.Policy) error {
+	return kernel.SetSocketRules(compile(p), p.PauseUntil())
+}
+
+// compile gives each name that has a rule what the folders above it say too.
+func compile(p *policy.Policy) map[string]loader.SocketRule {
+	// The entry for /run/ gives /var/run/ one too, or a rule for /var/ would cover it.
+	own := map[string]loader.SocketRule{"": {}, "/run/": {}}
+	edit := func(names []string, change func(*loader.SocketRule)) {
+		for _, name := range names {
+			rule := own[name]
+			change(&rule)
+			own[name] = rule
 		}
 	}
-	rules := map[string]loader.UnixRule{}
-	for _, socket := range found {
-		decision := p.Decide(policy.Target{Proto: policy.Unix, Host: socket.Path})
-		// Audit must see every lookup, and nothing is lost by refusing what libc only probes.
-		if socket.Quiet && decision.Reason != policy.ReasonExempt {
-			decision.Verdict = policy.Deny
+	edit(Services(), func(r *loader.SocketRule) { r.Service = true })
+	edit(append(resolvers, userDatabases), func(r *loader.SocketRule) { r.Quiet = true })
+	edit(policy.OpenSockets, func(r *loader.SocketRule) { r.ExemptUntil = policy.Forever })
+	for _, list := range []policy.List{policy.DenyList, policy.ExemptList} {
+		for _, rule := range p.Rules[list] {
+			if rule.Kind != policy.SocketRule {
+				continue
+			}
+			edit([]string{rule.Path}, func(r *loader.SocketRule) {
+				if list == policy.DenyList {
+					r.Denied = true
+				} else {
+					r.ExemptUntil = max(r.ExemptUntil, cmp.Or(rule.Until, policy.Forever))
+				}
+			})
 		}
-		if decision.Verdict != policy.Allow {
-			rules[socket.Path] = loader.UnixRule{Verdict: decision.Verdict, Reason: decision.Reason, Quiet: socket.Quiet}
+	}
+
+	// No rule can name the empty path.
+	otherwise := p.WithPause(0).Decide(policy.Target{Proto: policy.Unix}).Verdict
+	rules := make(map[string]loader.SocketRule, 2*len(own))
+	for name, rule := range own {
+		if !slices.Contains(resolvers, name) {
+			rule.Verdict = otherwise
+		}
+		for end := range len(name) {
+			if folder := name[:end+1]; loader.IsSocketFolder(folder) {
+				rule.Denied = rule.Denied || own[folder].Denied
+				rule.ExemptUntil = max(rule.ExemptUntil, own[folder].ExemptUntil)
+			}
+		}
+		rules[name] = rule
+		if strings.HasPrefix(name, "/run/") { // policy folds the other spelling into this one
+			rules["/var"+name] = rule
 		}
 	}
 	return rules
 }
-
-// Refused returns the paths that rules refuse.
-func Refused(rules map[string]loader.UnixRule) []string {
-	var paths []string
-	for path, rule := range rules {
-		if rule.Verdict == policy.Deny {
-			paths = append(paths, path)
-		}
-	}
-	slices.Sort(paths)
-	return paths
-}
-
-// DefaultRules returns the rules of a guard with no policy.
-func DefaultRules(group cgroup.Group) map[string]loader.UnixRule {
-	empty, _ := policy.New() // no rule, no error
-	found, _ := new(Finder).Find(group)
-	return Rules(empty, found)
-}
-
-// DefaultExits returns the Unix sockets that a guard with no policy refuses.
-func DefaultExits(group cgroup.Group) []string { return Refused(DefaultRules(group)) }
-
-// IsExit reports whether a Unix socket is that of a service which would act for an agent in group.
-func IsExit(group cgroup.Group, path string) bool { return slices.Contains(DefaultExits(group), path) }
