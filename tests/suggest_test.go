@@ -51,3 +51,64 @@ func TestWhatWasAuditedPassesUnderTheSuggestedPolicy(t *testing.T) {
 	guard.Shell(work).OK()
 	wantRefused(t, l, guard.Cgroup, "tcp", unlisted.V4, echoPort)
 }
+
+// namelessTLS is a client that, like Node's for a Redis server, sends no name in its hello.
+const namelessTLS = `node -e 'require("tls").connect({host: "db.test", port: 6380, rejectUnauthorized: false}, () => process.exit(0))'`
+
+// uploadBySendfile opens a connection as an FTP client opens one for data.
+const uploadBySendfile = `python3 -c 'import socket
+s = socket.create_connection(("listed.test", 7), 5)
+s.sendfile(open("/etc/passwd", "rb"))
+assert s.recv(4) == b"root"'`
+
+func TestWorkThatShowsNoNamePassesUnderTheSuggestedPolicy(t *testing.T) {
+	l := lab.New(t)
+	echoPair(l)
+	l.World.Site("db.test")
+	l.World.ServeTLS(6380)
+	const comments = "# The team's list.\nmode = \"audit\"\nallow = [\n  \"gitlab.com\", # takes uploads\n]"
+	guard := l.Attach(comments)
+	guard.Shell(namelessTLS + " && " + uploadBySendfile).OK()
+
+	var suggested string
+	l.Eventually("the last connection to be on record", func() bool {
+		suggested = guard.Control("suggest").OK().Says("# The team's list.\n", `"gitlab.com", # takes uploads`).Stdout
+		return strings.Contains(suggested, "tcp://listed.test:7")
+	})
+	guard.Reload(suggested).OK()
+	guard.Control("status").OK().Says("lock")
+	guard.Shell(namelessTLS + " && " + uploadBySendfile).OK()
+}
+
+func TestTheRemedyForAConnectionWithNoNameWorks(t *testing.T) {
+	l := lab.New(t)
+	echoPair(l)
+	l.World.Site("db.test")
+	l.World.ServeTLS(6380)
+	guard := l.Attach(allow("db.test:6380", "listed.test:5-9"))
+	for work, remedy := range map[string]string{namelessTLS: "allow tcp://db.test:6380", uploadBySendfile: "allow tcp://listed.test:5-9"} {
+		guard.Shell(work).Fails()
+		guard.Daemon.Await("sudo egressd " + remedy)
+		l.Egressd(strings.Fields(remedy)...).OK()
+		guard.Shell(work).OK()
+	}
+}
+
+func TestSuggestOverItsOwnFileLosesNoRule(t *testing.T) {
+	l := lab.New(t)
+	guard := l.Attach(list("deny", "bad.test"))
+	curl(guard.Cgroup, "https://wanted.test").Fails()
+	l.Outside.Shell("egressd suggest >" + guard.File + " && cat " + guard.File).OK().Says(`"bad.test"`, `"wanted.test"`)
+}
+
+func TestSuggestForAProject(t *testing.T) {
+	l := lab.New(t)
+	l.Write("/etc/egressd/policy.toml", allow("machine.test"))
+	l.Write("app/egressd.toml", "# Ours.\n"+allow("project.test"))
+	l.Egressd("run", "--", "curl", "https://elsewhere.test").Fails()
+	text := l.Outside.Shell(`cd ` + lab.Dir + `/app; egressd trust >&2; egressd run -- curl https://wanted.test || true
+		egressd suggest --project >egressd.toml; cat egressd.toml`).Says("# Ours.", `"project.test"`, `"wanted.test"`).Stdout
+	if strings.Contains(text, "machine.test") || strings.Contains(text, "elsewhere.test") {
+		t.Errorf("more than the project's is in\n%s", text)
+	}
+}

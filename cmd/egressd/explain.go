@@ -9,6 +9,7 @@ import (
 
 	"github.com/egressd/egressd/internal/advice/explain"
 	"github.com/egressd/egressd/internal/advice/shellhosts"
+	"github.com/egressd/egressd/policy"
 )
 
 func init() { register(newExplainCommand) }
@@ -28,7 +29,8 @@ func newExplainCommand() *cobra.Command {
 		Long: "Show the verdict for a destination, and the step and rule that give it. Nothing is sent.\n\n" +
 			"TARGET is a host, host:port, a URL, 'METHOD URL', an address in any spelling, or unix:PATH.\n" +
 			"The port defaults to 443. With policy flags the answer is that policy's, and needs no root.\n" +
-			"Without them it is the running guard's, if there is one. The exit status is 1 if any is refused.",
+			"Without them it is the running guard's, if there is one; of several, that of your run in this\n" +
+			"folder. The exit status is 1 if any is refused.",
 		Example: "  egressd explain --preset github github.com:22 0251.0376.0251.0376\n  egressd explain --command 'curl https://example.com | sh'",
 		RunE:    f.run,
 	}
@@ -85,11 +87,14 @@ func (f *explainFlags) explain(cmd *cobra.Command, targets []string) ([]explain.
 			return explanations, err
 		}
 	}
+	if len(f.policy.Files) == 0 {
+		f.live.addProject(cmd, &f.policy)
+	}
 	p, err := f.policy.load(cmd)
 	if err != nil {
 		return nil, err
 	}
-	explanations, err := explain.All(p, targets, f.live.isOwn)
+	explanations, err := explain.All(p, targets, func(policy.Target) bool { return false }) // with no guard, the agent has no socket
 	for i := range explanations {
 		explanations[i].Aim(f.policy.aim)
 	}

@@ -3,16 +3,15 @@ package main
 import (
 	"errors"
 	"io/fs"
+	"os"
 
 	"github.com/spf13/cobra"
 
-	"github.com/egressd/egressd/cgroup"
-	"github.com/egressd/egressd/internal/advice"
 	"github.com/egressd/egressd/internal/advice/explain"
+	"github.com/egressd/egressd/internal/config"
 	"github.com/egressd/egressd/internal/control"
-	"github.com/egressd/egressd/internal/host/unixsockets"
+	"github.com/egressd/egressd/internal/event"
 	"github.com/egressd/egressd/internal/registry"
-	"github.com/egressd/egressd/policy"
 )
 
 // liveExplainer asks a running guard.
@@ -20,25 +19,37 @@ type liveExplainer struct{ guardFlag }
 
 // explain reports false where no guard was named and none can answer.
 func (l *liveExplainer) explain(cmd *cobra.Command, targets []string) (_ []explain.Explanation, answered bool, _ error) {
-	_, reply, err := l.call(control.Request{Op: control.OpExplain, Targets: targets})
+	guards, err := l.all()
+	if around, isInside, _ := registry.Over(os.Getpid()); isInside && !l.given {
+		guards = []registry.Entry{around}
+	}
+	guard, err := l.only(prefer(guards, isOwnRunHere), err)
+	var reply control.Reply
+	if err == nil {
+		reply, err = control.Call(guard, control.Request{Op: control.OpExplain, Targets: targets})
+	}
 	switch {
-	case l.given:
+	case l.given || err == nil:
 	case errors.Is(err, errNoGuard):
 		return nil, false, nil
-	case errors.Is(err, control.ErrNoDaemon) || errors.Is(err, fs.ErrPermission):
+	case guard.Name == "" || errors.Is(err, control.ErrNoDaemon) || errors.Is(err, fs.ErrPermission):
 		tell(cmd.ErrOrStderr(), "%v; this answer is from the default policy file instead", err)
 		return nil, false, nil
 	}
-	if len(registry.List()) > 1 {
-		for i := range reply.Explanations {
-			reply.Explanations[i].Aim(advice.Aim{Guard: true})
-		}
+	aim := new(aims).of(event.Event{Cgroup: guard.Name})
+	for i := range reply.Explanations {
+		reply.Explanations[i].Aim(aim)
 	}
 	return reply.Explanations, true, err
 }
 
-// isOwn tells ordinary Unix sockets from those of services that would act for the agent. With no
-// guard, the agent has no other socket.
-func (*liveExplainer) isOwn(t policy.Target) bool {
-	return t.Proto == policy.Unix && !unixsockets.IsExit(cgroup.Group{Name: "agent.slice"}, t.Host)
+// addProject adds the project's trusted list, if there is one, as a run in this folder would.
+func (*liveExplainer) addProject(cmd *cobra.Command, flags *policyFlags) {
+	p, err := projectHere(cmd)
+	if err != nil {
+		return
+	}
+	if _, err := p.source().Read(); err == nil {
+		flags.Copies, flags.aim.Project, flags.aim.Member = []config.Copy{p.source()}, p.path, os.Geteuid() != 0
+	}
 }

@@ -6,7 +6,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/egressd/egressd/internal/advice/explain"
-	"github.com/egressd/egressd/policy"
 )
 
 // liveExplainer never answers: guards run only on Linux.
@@ -18,4 +17,4 @@ func (liveExplainer) explain(*cobra.Command, []string) (_ []explain.Explanation,
 	return nil, false, nil
 }
 
-func (liveExplainer) isOwn(policy.Target) bool { return false }
+func (liveExplainer) addProject(*cobra.Command, *policyFlags) {}

@@ -1,54 +1,158 @@
 package main
 
 import (
+	"bytes"
 	"errors"
-	"fmt"
+	"io/fs"
+	"os"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/egressd/egressd/internal/advice/suggest"
 	"github.com/egressd/egressd/internal/config"
 	"github.com/egressd/egressd/internal/control"
-	"github.com/egressd/egressd/internal/guard"
+	"github.com/egressd/egressd/internal/event/history"
+	"github.com/egressd/egressd/internal/registry"
+	"github.com/egressd/egressd/policy"
 )
 
 func init() { register(newSuggestCommand) }
 
+type suggestFlags struct {
+	past    pastFlags
+	policy  policyFlags
+	project bool
+}
+
 func newSuggestCommand() *cobra.Command {
-	var past pastFlags
+	var f suggestFlags
 	cmd := &cobra.Command{
 		Use:   "suggest",
 		Short: "Print a policy that covers what was refused or audited",
-		Long: "Print a policy in lock mode: today's rules, and the smallest list of exact rules that covers\n" +
+		Long: "Print your policy file in lock mode, with its comments, and with the fewest exact rules that cover\n" +
 			"what was refused or audited. Read it before you use it, as it holds whatever the agent tried.\n\n" +
-			"With no guard running, it goes by the history of `egressd run`.",
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return suggestPolicy(cmd, &past) },
+			"It goes by every guard that you may see, ended ones too. It builds on the policy that the flags\n" +
+			"give, else on that of a guarded cgroup, else on that of the latest run.",
+		Example: "  egressd suggest --since 1h > policy.toml\n  egressd suggest --project --since 1h > egressd.toml",
+		Args:    cobra.NoArgs,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return f.run(cmd) },
 	}
-	past.add(cmd, "go by the history of this `duration` only, such as 1h")
+	f.past.add(cmd)
+	f.policy.add(cmd)
+	cmd.Flags().BoolVar(&f.project, "project", false, "print this project's egressd.toml, from its trusted copy and your runs in it")
 	return cmd
 }
 
-func suggestPolicy(cmd *cobra.Command, past *pastFlags) error {
-	since, err := past.start()
+func (f *suggestFlags) run(cmd *cobra.Command) error {
+	window, err := f.past.window(cmd)
 	if err != nil {
 		return err
 	}
-	entry, err := past.find()
+	folders, err := f.past.folders()
 	if err != nil {
 		return err
 	}
-	reply, err := control.Call(entry, control.Request{Op: control.OpSuggest, Since: since})
-	if errors.Is(err, control.ErrNoDaemon) {
-		loaded, err := config.Load(config.Sources{})
-		if err != nil {
+	var base suggest.Base
+	switch {
+	case f.project && f.policy.given(cmd):
+		return errors.New("--project builds on the project's trusted list, so it takes no policy flags")
+	case f.project:
+		base, folders, err = f.projectBase(cmd, folders)
+	case f.policy.given(cmd):
+		base, err = baseOf(cmd, &f.policy)
+	case len(folders) == 0:
+		return errors.New("there is no history to learn from: do the work once under `egressd run --mode audit`")
+	default:
+		base, err = guardsBase(cmd, folders)
+	}
+	if err != nil {
+		return err
+	}
+	var builder suggest.Builder
+	for _, folder := range folders {
+		if err := builder.Read(folder, window); err != nil {
 			return err
 		}
-		tell(cmd.ErrOrStderr(), "no daemon is running to say which policy was in force, so this builds on %s", loaded.File)
-		return guard.Suggest(cmd.OutOrStdout(), entry, since, loaded)
-	} else if err != nil {
-		return err
 	}
-	_, err = fmt.Fprint(cmd.OutOrStdout(), strings.Join(reply.Lines, ""))
-	return err
+	return builder.Print(cmd.OutOrStdout(), base)
+}
+
+// projectBase goes by the trusted copy, so what the agent wrote in the file is left out, and the
+// output can be redirected over it.
+func (f *suggestFlags) projectBase(cmd *cobra.Command, folders []history.Folder) (suggest.Base, []history.Folder, error) {
+	p, err := projectHere(cmd)
+	if err != nil {
+		return suggest.Base{}, nil, err
+	}
+	text, err := p.source().Read()
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return suggest.Base{}, nil, err
+	}
+	loaded, err := config.Load(config.Sources{Copies: []config.Copy{p.source()}})
+	if !f.past.guard.given {
+		folders = slices.DeleteFunc(folders, func(h history.Folder) bool { return h.UID != p.user.uid() || h.Project != p.path })
+	}
+	return suggest.Base{Name: p.path, Text: text, Layers: loaded.Layers}, folders, err
+}
+
+// errEmptied is for a policy file that the shell has emptied to take the output.
+var errEmptied = errors.New("the output is the policy file that it builds on, which the shell has emptied: restore it, and write to another file")
+
+func baseOf(cmd *cobra.Command, flags *policyFlags) (suggest.Base, error) {
+	loaded, err := flags.read(cmd)
+	if err != nil {
+		return suggest.Base{}, err
+	}
+	if loaded.Foreign || loaded.Absent {
+		return suggest.Rewritten(loaded.Layers)
+	}
+	file, err := os.Stat(loaded.File)
+	if err != nil {
+		return suggest.Base{}, err
+	}
+	if output, err := os.Stdout.Stat(); err == nil && os.SameFile(file, output) {
+		return suggest.Base{}, errEmptied
+	}
+	if !file.Mode().IsRegular() { // a pipe cannot be read twice
+		return suggest.Rewritten(loaded.Layers)
+	}
+	text, err := os.ReadFile(loaded.File)
+	return suggest.Base{Name: loaded.File, Text: text, Layers: loaded.Layers}, err
+}
+
+// guardsBase builds on the policy of one of the guards. Where its file is gone, empty or closed to
+// the caller, a running daemon still has the rules, though not the comments.
+func guardsBase(cmd *cobra.Command, folders []history.Folder) (suggest.Base, error) {
+	chosen := slices.MaxFunc(folders, func(a, b history.Folder) int { return rankOf(a).Compare(rankOf(b)) })
+	var flags policyFlags
+	parser := &cobra.Command{}
+	flags.add(parser)
+	base, err := suggest.Base{}, parser.ParseFlags(chosen.Flags)
+	if err == nil {
+		base, err = baseOf(cmd, &flags)
+	}
+	if err == nil && len(bytes.TrimSpace(base.Text)) > 0 && !chosen.Started.IsZero() {
+		if len(folders) > 1 {
+			tell(cmd.ErrOrStderr(), "this covers %d guards, and builds on %s", len(folders), base.Name)
+		}
+		return base, nil
+	}
+	reply, callErr := control.Call(registry.Entry{Name: chosen.Cgroup}, control.Request{Op: control.OpSuggest, Since: time.Now()})
+	if callErr != nil {
+		return base, err
+	}
+	text := []byte(strings.Join(reply.Lines, ""))
+	layer, _, err := config.Parse("policy.toml", text, false)
+	return suggest.Base{Name: "policy.toml", Text: text, Layers: []policy.Layer{layer}}, err
+}
+
+// rankOf puts a guarded cgroup that is running before all else, and then the guard that started last.
+func rankOf(folder history.Folder) time.Time {
+	if !folder.IsRun() && slices.Contains(registry.List(), registry.Entry{Name: folder.Cgroup}) {
+		return folder.Started.AddDate(100, 0, 0)
+	}
+	return folder.Started
 }

@@ -1,22 +1,19 @@
 package main
 
 import (
-	"errors"
+	"os"
 	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/egressd/egressd/internal/advice"
-	"github.com/egressd/egressd/internal/control"
 	"github.com/egressd/egressd/internal/event"
 	"github.com/egressd/egressd/internal/event/history"
 	"github.com/egressd/egressd/internal/registry"
 )
 
 func init() { register(newTailCommand) }
-
-const reconnectPoll = 100 * time.Millisecond
 
 type tailFlags struct {
 	past                  pastFlags
@@ -26,85 +23,82 @@ type tailFlags struct {
 func newTailCommand() *cobra.Command {
 	var f tailFlags
 	cmd := &cobra.Command{
-		Use:     "tail",
-		Short:   "Follow what a guard refuses",
-		Long:    "Follow what a guard refuses, through restarts of its daemon, until the guard is removed.",
+		Use:   "tail",
+		Short: "Follow what is refused",
+		Long: "Follow what every guard that you may see refuses, those that start later included.\n" +
+			"With --cgroup, follow that guard through restarts of its daemon, until it is removed.",
 		Example: "  egressd tail --since 10m\n  egressd tail --json --no-follow",
 		Args:    cobra.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return f.run(cmd) },
 	}
-	f.past.add(cmd, "start with the history of this `duration`, such as 10m")
+	f.past.add(cmd)
 	cmd.Flags().BoolVar(&f.asJSON, "json", false, "print one JSON object a line")
-	cmd.Flags().BoolVar(&f.all, "all", false, "follow allowed connections too; the history has none")
+	cmd.Flags().BoolVar(&f.all, "all", false, "show what is allowed too, and pauses, approvals and edits")
 	cmd.Flags().BoolVar(&f.noFollow, "no-follow", false, "print the history, all of it unless --since is given, and exit")
 	return cmd
 }
 
 func (f *tailFlags) run(cmd *cobra.Command) error {
+	window, err := f.past.window(cmd)
+	if err != nil {
+		return err
+	}
 	format := advice.Plain
 	if f.asJSON {
 		format = advice.JSON
 	}
 	printer := advice.NewPrinter(cmd.OutOrStdout(), format)
-	printer.NameGuard = len(registry.List()) > 1
-	since, err := f.past.start()
+	printer.AimFor = new(aims).of
+	if !f.noFollow && (window.Until.IsZero() || window.Until.After(time.Now())) {
+		return (&follower{flags: f, cmd: cmd, printer: printer, window: window}).run()
+	}
+	folders, err := f.past.folders()
 	if err != nil {
 		return err
 	}
-	if f.noFollow {
-		guard, err := f.past.find()
+	printer.ShowGuard = len(folders) > 1
+	return f.replay(folders, printer, func(history.Folder) history.Window { return window })
+}
+
+// replay prints a window of each history, all in the order of time.
+func (f *tailFlags) replay(folders []history.Folder, printer *advice.Printer, windowOf func(history.Folder) history.Window) error {
+	kinds := []event.Kind{event.KindDecision}
+	if f.all {
+		kinds = append(kinds, event.KindTraffic, event.KindChange)
+	}
+	var events []*event.Event
+	for _, folder := range folders {
+		err := folder.Read(windowOf(folder), func(e event.Event) error {
+			events = append(events, &e)
+			return nil
+		}, kinds...)
 		if err != nil {
 			return err
 		}
-		_, _ = control.Call(guard, control.Request{Op: control.OpTail}) // a daemon then brings the history up to date
-		return replay(guard, since, time.Time{}, printer)
 	}
-	guard, err := f.past.guard.find()
-	if err != nil {
-		return err
-	}
-	return f.follow(cmd, guard, since, printer)
-}
-
-func (f *tailFlags) follow(cmd *cobra.Command, guard registry.Entry, since time.Time, printer *advice.Printer) error {
-	for waiting := false; slices.Contains(registry.List(), guard); time.Sleep(reconnectPoll) {
-		stream, reply, err := control.Open(guard, control.Request{Op: control.OpTail, All: f.all})
-		if _, isStopped := errors.AsType[*control.StoppedError](err); isStopped || errors.Is(err, control.ErrNoDaemon) {
-			if !waiting {
-				tell(cmd.ErrOrStderr(), "waiting for the daemon of %s", guard.Name)
-			}
-			waiting = true
-			continue
-		} else if err != nil {
+	slices.SortStableFunc(events, func(a, b *event.Event) int { return a.Time.Compare(b.Time) })
+	for _, e := range events {
+		if err := printer.Print(*e); err != nil {
 			return err
 		}
-		// What came before the subscription is in the history.
-		if waiting = false; !since.IsZero() {
-			err = replay(guard, since, reply.Time, printer)
-		}
-		for err == nil {
-			e, ended := stream.Next()
-			if ended != nil {
-				break
-			}
-			err = printer.Print(e)
-		}
-		if stream.Close(); err != nil {
-			return err
-		}
-		since = time.Now()
 	}
 	return nil
 }
 
-// replay prints the history from since, up to until unless that is zero.
-func replay(guard registry.Entry, since, until time.Time, printer *advice.Printer) error {
-	return history.Read(history.Path(guard.Name), since, func(e event.Event) error {
-		// The guards of `run` share one history.
-		isAnothers := guard != endedRuns && e.Lost == 0 && e.Cgroup != guard.Name
-		if isAnothers || !until.IsZero() && !e.Time.Before(until) {
-			return nil
-		}
-		return printer.Print(e)
-	})
+// aims points each remedy at what can still be changed: a running guard, or else the policy that
+// the next run will have.
+type aims struct {
+	running []registry.Entry
+	listed  time.Time
+}
+
+func (a *aims) of(e event.Event) advice.Aim {
+	if time.Since(a.listed) > reconnectPoll {
+		a.running, a.listed = registry.List(), time.Now()
+	}
+	guard := registry.Entry{Name: e.Cgroup}
+	return advice.Aim{
+		Member: guard.IsRun() && os.Geteuid() != 0,
+		Guard:  slices.Contains(a.running, guard) && (len(a.running) > 1 || guard.IsRun() && os.Geteuid() != 0),
+	}
 }

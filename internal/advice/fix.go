@@ -19,7 +19,9 @@ func Fix(e event.Event) (policy.List, policy.Rule, bool) {
 		if socketService(e) != "" {
 			rule, found = e.Target().Rule()
 		}
-	case e.Reason == policy.ReasonMethod || e.Reason == policy.ReasonPath:
+	case e.Narrow && e.Reason != policy.ReasonPrivate:
+		// A rule would undo what the preset is for.
+	case isRequestReason(e.Reason):
 		rule, found = e.Target().RequestRule()
 	case e.Inspected && (SkipsNameCheck(e) || e.Proto == policy.UDP):
 		// No rule takes traffic to an inspected host past the daemon.
@@ -35,9 +37,11 @@ func Fix(e event.Event) (policy.List, policy.Rule, bool) {
 	return list, rule, found && err == nil && back.Kind == rule.Kind && rule.Validate(list) == nil && isPasteable(rule.String())
 }
 
+func isRequestReason(r policy.Reason) bool { return r == policy.ReasonMethod || r == policy.ReasonPath }
+
 // SkipsNameCheck reports whether e's connection can pass only under a rule that checks no name.
 func SkipsNameCheck(e event.Event) bool {
-	return e.Nameless || e.Reason == policy.ReasonName && e.Host == ""
+	return e.Nameless || e.Reason == policy.ReasonSendfile || e.Reason == policy.ReasonName && e.Host == ""
 }
 
 // usualPorts holds the programs that look a name up in order to reach one port of it.
@@ -90,7 +94,7 @@ func uncheckedRule(e event.Event) (policy.Rule, bool) {
 	if rule.Kind == policy.NameRule {
 		rule.Scheme = policy.TCP
 	}
-	return rule, found && e.Nameless && target.Port != 0
+	return rule, found && (e.Nameless || e.Reason == policy.ReasonSendfile) && target.Port != 0
 }
 
 func isLocalhost(addr netip.Addr) bool {
@@ -110,6 +114,8 @@ func PassesNow(p *policy.Policy, e event.Event) bool {
 		target.Proto = policy.TCP
 		decision := p.Decide(target)
 		return decision.Verdict == policy.Allow && decision.Check == policy.Check{}
+	case e.Narrow && isRequestReason(e.Reason):
+		return false
 	case e.Reason == policy.ReasonInbound:
 		return p.ListenSpans().At(policy.TCP, e.Port).Any > 0
 	case e.Reason == policy.ReasonPrivate && e.Proto == policy.DNS:
@@ -126,11 +132,6 @@ var ruledReasons = []policy.Reason{
 	policy.ReasonPrivate, policy.ReasonUnixSocket, policy.ReasonMethod, policy.ReasonPath,
 }
 
-// IsInspected reports whether p has the requests to a target read, whether or not it allows any.
-func IsInspected(p *policy.Policy, t policy.Target) bool {
-	return p.NameSpans(t.Host).At(policy.TCP, t.Port).Inspect
-}
-
 // Annotate adds to a refusal what its readers need to know of the policy that gave it, since they
 // come later and may not have that policy.
 func Annotate(p *policy.Policy, e event.Event) event.Event {
@@ -139,11 +140,17 @@ func Annotate(p *policy.Policy, e event.Event) event.Event {
 	}
 	target := e.Target()
 	e.Quiet, e.ManagedOnly = p.IsQuiet(target), p.ManagedOnly != nil
-	e.Inspected = e.Proto.Transport() != policy.Other && IsInspected(p, target)
-	if e.Nameless {
+	if e.Reason != policy.ReasonDeny {
+		e.Note = cmp.Or(e.Note, p.Advice(target))
+	}
+	// A request that the rules allow can only have been refused for its content.
+	e.Narrow = p.Narrows(target.Host) || isRequestReason(e.Reason) && p.Decide(target).Verdict == policy.Allow
+	e.Inspected = e.Proto.Transport() != policy.Other && p.Inspects(target.Host, target.Port)
+	if SkipsNameCheck(e) {
 		target.Proto = policy.TCP
-		if opener := p.Decide(target).Rule; opener != nil {
-			e.Rule, e.Source = opener.String(), opener.Source.String()
+		opening := p.Decide(target)
+		if e.Inspected = e.Inspected || opening.Check.Proxy; opening.Rule != nil {
+			e.Rule, e.Source = opening.Rule.String(), opening.Rule.Source.String()
 		}
 	}
 	return e

@@ -21,6 +21,11 @@ func Note(e event.Event) string {
 		return FloorKind(e.Target()) + ", which nothing can allow"
 	case e.Reason == policy.ReasonCertificate:
 		return certificateNote(e)
+	case e.Reason == policy.ReasonCapability:
+		return "the container was stopped, as it could send packets past the guard: create it without --privileged, and with --cap-drop=" +
+			strings.ReplaceAll(e.Host, ",", " --cap-drop=")
+	case e.Reason == policy.ReasonEscape:
+		return "that would act through a process or a cgroup outside the guard, which nothing can allow"
 	case e.ManagedOnly:
 		return "only the administrator can allow it, in " + config.ManagedPath
 	case isMulticastProbe(e):
@@ -29,14 +34,9 @@ func Note(e event.Event) string {
 		return namelessNote(e)
 	case e.IsQUIC() && e.Reason == policy.ReasonProtocol:
 		return "likely QUIC, which falls back to TCP with no rule"
-	case e.Target().Host == ModuleStore:
-		return "some large Go modules come from here, but it takes uploads from any account"
 	}
-	return reasonNote(e)
+	return cmp.Or(e.Note, reasonNote(e))
 }
-
-// ModuleStore takes uploads and is in no preset, though Go builds need it now and then.
-const ModuleStore = "storage.googleapis.com"
 
 func reasonNote(e event.Event) string {
 	_, _, hasFix := Fix(e)
@@ -53,6 +53,8 @@ func reasonNote(e event.Event) string {
 		return "the request carried a credential other than the user's own"
 	case e.Reason == policy.ReasonFetch:
 		return "the request would have the provider contact a host that the policy refuses"
+	case e.Narrow:
+		return "the preset's narrow form for this host does not allow it"
 	case e.Reason == policy.ReasonPath && !hasFix:
 		return "no rule can name that path, as a server could read it as another"
 	}
@@ -60,6 +62,9 @@ func reasonNote(e event.Event) string {
 }
 
 func namelessNote(e event.Event) string {
+	if e.Reason == policy.ReasonSendfile && !e.Inspected {
+		return "it opened with sendfile, whose bytes can change after they are read, so it needs a rule that skips the name check"
+	}
 	if e.Inspected {
 		return "the connection named no host, and requests to this host are inspected"
 	}

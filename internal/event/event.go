@@ -49,7 +49,11 @@ type Event struct {
 	Quiet bool
 	// ManagedOnly says that only the administrator's file could allow the traffic.
 	ManagedOnly bool
-	Count       uint64
+	// Narrow says that a preset's narrow form is for the host, which no rule should go round.
+	Narrow bool
+	// Note is what the policy has to say of the host, such as why a preset leaves it out.
+	Note  string
+	Count uint64
 
 	// Lost, when not zero, makes this a record of that many events that were not delivered.
 	Lost uint64
@@ -98,6 +102,9 @@ const (
 func Changed(action Action, detail, by string) Event {
 	return Event{Verdict: policy.Allow, Change: Change{action, detail, by}}
 }
+
+// ProbeName is the program in the events that doctor causes, from which nothing is to be learnt.
+const ProbeName = "egressd-doctor"
 
 // Kind tells apart the records that must not crowd each other out.
 type Kind int

@@ -40,6 +40,8 @@ type Record struct {
 	Source      string          `json:"source"`
 	Quiet       bool            `json:"quiet,omitempty"`
 	ManagedOnly bool            `json:"managed_only,omitempty"`
+	Narrow      bool            `json:"narrow,omitempty"`
+	Note        string          `json:"note,omitempty"`
 	Count       uint64          `json:"count"`
 }
 
@@ -75,6 +77,7 @@ func (e Event) Record() Record {
 		Method: printable.String(e.Method), Path: printable.String(e.Path), Holder: printable.String(e.Holder),
 		PID: e.PID, Comm: printable.String(e.Comm), UID: e.UID,
 		Rule: printable.String(e.Rule), Source: printable.String(e.Source),
+		Narrow: e.Narrow, Note: printable.String(e.Note),
 		Inspected: e.Inspected, Upgrade: e.Upgrade, Nameless: e.Nameless, Quiet: e.Quiet, ManagedOnly: e.ManagedOnly, Count: e.Times(),
 	}
 }
@@ -115,6 +118,7 @@ func (e *Event) UnmarshalJSON(data []byte) error {
 		Cgroup: r.Cgroup, Guard: r.Guard, Reason: r.Reason, Proto: r.Proto,
 		Host: r.Host, Addr: r.Addr.WithZone(""), Port: r.Port, Method: r.Method, Path: r.Path, Holder: r.Holder,
 		PID: r.PID, Comm: r.Comm, UID: r.UID, Rule: r.Rule, Source: r.Source,
+		Narrow: r.Narrow, Note: r.Note,
 		Inspected: r.Inspected, Upgrade: r.Upgrade, Nameless: r.Nameless, Quiet: r.Quiet, ManagedOnly: r.ManagedOnly, Count: r.Count,
 		Change: r.Change, Traffic: r.Traffic,
 	}

@@ -11,6 +11,7 @@ import (
 
 	miekg "github.com/miekg/dns"
 
+	"github.com/egressd/egressd/internal/advice/why"
 	"github.com/egressd/egressd/internal/gateway/dns"
 	"github.com/egressd/egressd/loader"
 	"github.com/egressd/egressd/policy"
@@ -42,6 +43,9 @@ func (g *Gateway) Judge(q dns.Query) dns.Ruling {
 	if !known {
 		return dns.Ruling{Action: dns.Stranger}
 	}
+	if q.Name == why.Name {
+		return dns.Ruling{Action: dns.Tell}
+	}
 	if isNoise || decision.Verdict == policy.Allow && !decision.NeedsPerson() {
 		return ruling
 	}
@@ -49,7 +53,7 @@ func (g *Gateway) Judge(q dns.Query) dns.Ruling {
 		if decision.NeedsPerson() {
 			guard.Ask(target, client.Process)
 		} else {
-			guard.Report(target, decision, client.Process)
+			g.reportLookup(q, target, decision, client.Process)
 		}
 	}
 	// A name that has had its question is held like any other, so that an answer can serve it.
@@ -62,6 +66,12 @@ func (g *Gateway) Judge(q dns.Query) dns.Ruling {
 		report()
 	}
 	return ruling
+}
+
+func (g *Gateway) reportLookup(q dns.Query, target policy.Target, decision policy.Decision, who loader.Process) {
+	if g.set.filter.IsNewAttempt(q, who.PID, int(decision.Reason)) {
+		g.set.guard.Report(target, decision, who)
+	}
 }
 
 func (g *Gateway) describe(q dns.Query) policy.Lookup {
@@ -108,11 +118,13 @@ func (g *Gateway) clientOf(q dns.Query) (loader.Client, bool) {
 func (g *Gateway) Grant(q dns.Query, addrs []netip.Addr, ttl time.Duration) ([]netip.Addr, error) {
 	guard, asked := g.set.guard, q.Client.IsValid()
 	kept, withheld := guard.Policy().FilterAnswer(policy.Answer{Name: q.Name, Addrs: addrs, Asked: asked, Sibling: g.isSibling(q.Name)})
+	reported := map[policy.Reason]bool{} // a name's addresses are one attempt
 	for _, refused := range withheld {
-		if client, known := g.clientOf(q); known {
+		if client, known := g.clientOf(q); known && !reported[refused.Decision.Reason] {
+			reported[refused.Decision.Reason] = true
 			target := policy.LookupOf(q.Name)
 			target.Addr = refused.Addr
-			guard.Report(target, refused.Decision, client.Process)
+			g.reportLookup(q, target, refused.Decision, client.Process)
 		}
 	}
 	if len(kept) == 0 {

@@ -16,13 +16,20 @@ import (
 )
 
 // ask puts the question about a target that a request waits for, and reports it once a process.
+// What the quiet list expects is refused with no question.
 func (g *Guard) ask(target policy.Target, who loader.Process) (policy.Verdict, <-chan struct{}) {
 	verdict, settled, isNews := policy.Deny, (<-chan struct{})(nil), true
-	if rule, nameable := target.Rule(); nameable {
+	p, reason := g.Policy(), policy.ReasonUnlisted
+	rule, nameable := target.Rule()
+	if target.IsRequest() {
+		rule, nameable = target.RequestRule()
+		reason = p.Decide(target).Reason
+	}
+	if nameable && !p.IsQuiet(target) {
 		verdict, settled, isNews = g.prompts.Ask(rule, who.PID, who.Comm)
 	}
 	if isNews {
-		g.publish(time.Time{}, target, policy.Decision{Verdict: verdict, Reason: policy.ReasonUnlisted}, who)
+		g.publish(time.Time{}, target, policy.Decision{Verdict: verdict, Reason: reason}, who)
 	}
 	return verdict, settled
 }

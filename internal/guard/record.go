@@ -3,100 +3,129 @@
 package guard
 
 import (
-	"io"
+	"cmp"
 	"os"
+	"os/user"
+	"slices"
+	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
-	"github.com/egressd/egressd/cgroup"
+	"github.com/egressd/egressd/internal/advice"
 	"github.com/egressd/egressd/internal/advice/suggest"
-	"github.com/egressd/egressd/internal/config"
+	"github.com/egressd/egressd/internal/advice/why"
 	"github.com/egressd/egressd/internal/event"
 	"github.com/egressd/egressd/internal/event/history"
+	"github.com/egressd/egressd/internal/host/sockets"
 	"github.com/egressd/egressd/internal/registry"
 	"github.com/egressd/egressd/loader"
 	"github.com/egressd/egressd/policy"
 )
 
-// record is the guard's history.
+// ProbeName is the program in the events that doctor causes.
+const ProbeName = event.ProbeName
+
+// record is what becomes of the guard's events, besides the hub.
 type record struct {
-	events *event.Subscription // nil if none is kept
+	owner    history.Guard
+	aim      advice.Aim        // of the remedies that the agent is told
+	recorder *history.Recorder // nil if no history is kept
+	refusals why.Log
+	meter    atomic.Pointer[sockets.Meter] // set once the guard serves all its namespaces
 }
 
-// startRecord starts the history. A guard that cannot keep one still guards.
+// startRecord starts the journal and the history. A guard that cannot keep those still guards.
 func (g *Guard) startRecord() {
+	owner, _ := g.entry.Owner()
+	g.record.owner = history.Guard{
+		Cgroup: g.entry.Name, Name: cmp.Or(g.options.Name, owner.Name), UID: owner.UID, Project: owner.Project,
+		Started: time.Now(), Flags: g.desired().sources.Flags(),
+	}
+	g.record.aim = aimFor(owner)
+	g.later(advice.Journal(g.options.Hub, !g.entry.IsRun()))
 	if g.options.NoHistory {
 		return
 	}
 	if err := os.MkdirAll(history.Root, 0o750); err == nil {
 		_ = registry.ShareWithReaders(history.Root, 0o750)
 	}
-	events := g.options.Hub.Subscribe(false)
-	g.record.events = events
-	g.background(events.Close, func() { g.warn(history.Record(history.Path(g.entry.Name), events)) })
+	g.record.recorder = history.Keep(g.record.owner.In(history.Root), g.options.Hub, g.warn)
+	g.later(g.record.recorder.Close)
+}
+
+// aimFor picks what works on a guard while it runs: a run's project list, or else the guard itself.
+func aimFor(owner registry.Owner) advice.Aim {
+	aim := advice.Aim{Guard: owner.Project == "", Project: owner.Project}
+	if account, err := user.LookupId(strconv.Itoa(owner.UID)); err == nil && owner.UID != 0 {
+		groups, _ := account.GroupIds()
+		members, err := user.LookupGroup(registry.ReadersGroup)
+		aim.Member = err == nil && slices.Contains(groups, members.Gid)
+	}
+	return aim
 }
 
 // publish makes an event of a decision. A zero time is now.
 func (g *Guard) publish(at time.Time, target policy.Target, decision policy.Decision, who loader.Process) {
+	g.publishEvent(eventOf(at, target, decision, who))
+}
+
+func eventOf(at time.Time, target policy.Target, decision policy.Decision, who loader.Process) event.Event {
 	e := event.Event{
 		Time: at, Verdict: decision.Verdict, Reason: decision.Reason, Proto: target.Proto,
 		Host: target.Host, Addr: target.Addr, Port: target.Port, Method: target.Method, Path: target.Path,
-		PID: who.PID, Comm: who.Comm, UID: who.UID,
+		Upgrade: target.Upgrade || target.HasBody && (target.Method == "GET" || target.Method == "HEAD"),
+		PID:     who.PID, Comm: who.Comm, UID: who.UID,
 	}
 	if decision.Rule != nil {
 		e.Rule, e.Source = decision.Rule.String(), decision.Rule.Source.String()
 	}
-	g.publishEvent(e)
+	return e
 }
 
 // publishEvent is the way of every event of this guard.
 func (g *Guard) publishEvent(e event.Event) {
-	e.Cgroup, e.Guard = g.entry.Name, g.options.Name
+	e.Cgroup, e.Guard = g.entry.Name, g.record.owner.Name
+	e = advice.Annotate(g.Policy(), e)
+	g.record.refusals.Add(e)
 	g.options.Hub.Publish(e)
 }
 
 // recordChange keeps what a change did, a line each, and who made it.
 func (g *Guard) recordChange(action event.Action, lines []string, by string) {
+	if g.record.recorder != nil {
+		g.record.recorder.SetFlags(g.desired().sources.Flags()) // an edit can take one away
+	}
 	for _, line := range lines {
 		g.publishEvent(event.Changed(action, line, by))
 	}
 }
 
+// tellWhy returns the texts with which the guard's resolver answers for why.Name.
+func (g *Guard) tellWhy() []string { return g.record.refusals.Records(g.Policy(), g.record.aim) }
+
 // syncHistory waits, though not long under a flood, until the history holds all that has happened.
 func (g *Guard) syncHistory() {
 	g.countLost()
-	g.options.Hub.Flush()
-	for deadline := time.Now().Add(time.Second / 4); g.record.events != nil && !g.record.events.CaughtUp() && time.Now().Before(deadline); {
-		time.Sleep(time.Millisecond)
+	awaitAtMost(g.chores.takeTraffic.request(), meterPatience)
+	if g.record.recorder != nil {
+		g.record.recorder.Sync()
 	}
 }
 
-// Suggest is the function of that name, for the policy in force.
+// Suggest returns a policy that adds to the rules in force what the history since then shows
+// them to lack. It serves where the policy's file cannot.
 func (g *Guard) Suggest(since time.Time) ([]string, error) {
-	var text strings.Builder
 	g.syncHistory()
-	err := Suggest(&text, g.entry, since, g.desired().loaded)
-	return []string{text.String()}, err
-}
-
-// ProbeName is the program in the events that doctor causes, from which nothing is to be learnt.
-const ProbeName = "egressd-doctor"
-
-// Suggest writes a policy that adds to loaded's own rules what a guard's history shows it to lack.
-func Suggest(w io.Writer, guard registry.Entry, since time.Time, loaded config.Loaded) error {
 	var builder suggest.Builder
-	err := history.Read(history.Path(guard.Name), since, func(e event.Event) error {
-		if e.Comm != ProbeName && (!guard.IsRun() || guard.Name == cgroup.RunPrefix || e.Cgroup == guard.Name) {
-			builder.Add(e)
-		}
-		return nil
-	})
-	if err != nil {
-		return err
+	if err := builder.Read(g.record.owner.In(history.Root), history.Window{Since: since}); err != nil {
+		return nil, err
 	}
-	own, err := policy.New(without(loaded.Layers, func(layer policy.Layer) bool { return layer.Managed })...)
+	base, err := suggest.Rewritten(g.desired().loaded.Layers)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return builder.Write(w, &own.Layer)
+	var text strings.Builder
+	err = builder.Print(&text, base)
+	return []string{text.String()}, err
 }

@@ -46,13 +46,17 @@ func (g *Guard) announce(report loader.Event) {
 	}
 	if decision.Verdict == policy.Ask {
 		// A connect cannot be held, so the answer serves the next try. A cut asks nobody.
-		if rule, nameable := target.Rule(); nameable && !report.Cut && decision.Reason != policy.ReasonProtocol {
+		if rule, nameable := target.Rule(); nameable && !report.Cut && decision.Reason != policy.ReasonProtocol && !g.Policy().IsQuiet(target) {
 			g.prompts.Ask(rule, report.PID, report.Comm)
 		} else {
 			decision.Verdict = policy.Deny
 		}
 	}
-	g.publish(boottime.Wall(report.Time), target, decision, report.Process)
+	e := eventOf(boottime.Wall(report.Time), target, decision, report.Process)
+	if report.Reason == policy.ReasonName && report.Name == "" {
+		e.Host, e.Nameless = g.grants.Name(target.Addr), true
+	}
+	g.publishEvent(e)
 }
 
 func (g *Guard) targetIn(report loader.Event) policy.Target {

@@ -17,6 +17,7 @@ import (
 	"github.com/egressd/egressd/internal/gateway"
 	"github.com/egressd/egressd/internal/guard/grants"
 	"github.com/egressd/egressd/internal/host/netns"
+	"github.com/egressd/egressd/internal/host/sockets"
 	"github.com/egressd/egressd/internal/registry"
 	"github.com/egressd/egressd/loader"
 )
@@ -31,6 +32,7 @@ type Inherit func() ([]*os.File, error)
 func New(o Options, process Process) (*Guard, error) {
 	g := &Guard{options: o, process: process, entry: registry.Entry{Name: o.Group.Name}, newDeadline: make(chan struct{}, 1)}
 	g.options.Loaded = config.Loaded{} // it may be large, and a reload replaces it
+	g.options.DNS.Texts = g.tellWhy
 	g.group.Store(&o.Group)
 	g.upkeep, g.endUpkeep = context.WithCancel(context.Background())
 	g.planChores()
@@ -180,6 +182,7 @@ func (g *Guard) serve() error {
 	g.background(func() { g.warn(reports.Drain()) }, func() { g.readReports(reports) })
 	g.keepDeadlines()
 	g.watchHostSockets()
+	g.record.meter.Store(sockets.NewMeter(g.kernel))
 	g.startUpkeep()
 	if !g.entry.IsRun() && !g.options.OnlyServed {
 		g.watchCgroups()
@@ -228,5 +231,5 @@ func (g *Guard) noteRestart() {
 // Warnings returns what a user should hear about the policy in force.
 func (g *Guard) Warnings() []string {
 	s := g.inForce.Load()
-	return slices.Concat(s.desired.loaded.Warnings, s.policy.Warnings())
+	return slices.Concat(s.desired.loaded.Warnings, s.policy.Warnings(), g.secretWarnings())
 }

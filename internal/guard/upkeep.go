@@ -3,6 +3,7 @@
 package guard
 
 import (
+	"sync"
 	"time"
 
 	"github.com/egressd/egressd/internal/host/boottime"
@@ -14,13 +15,16 @@ const tick = time.Second
 type chores struct {
 	all []*chore
 
-	revoke, dropLapsed, evictGrants, followCgroup *chore
+	revoke, dropLapsed, evictGrants, followCgroup, takeTraffic *chore
+	// last runs when the others have ended, while the gateways are still open.
+	last func()
 }
 
 func (c *chores) wait() {
 	for _, each := range c.all {
 		each.wait()
 	}
+	c.last()
 }
 
 // newChore adds a chore. It must come before startUpkeep.
@@ -35,6 +39,8 @@ func (g *Guard) planChores() {
 	g.chores.evictGrants = g.newChore(0, g.evictGrants)
 	g.chores.dropLapsed = g.newChore(tick, g.dropLapsed)
 	g.chores.followCgroup = g.newChore(tick, g.followCgroup)
+	g.chores.takeTraffic = g.newChore(2*tick, g.takeTraffic)
+	g.chores.last = sync.OnceFunc(g.takeTraffic)
 	g.newChore(tick, g.countLost)
 	g.newChore(tick, g.retireApprovals)
 	g.newChore(2*tick, g.followNamespaces)

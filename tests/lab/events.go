@@ -19,6 +19,9 @@ type Event struct {
 	Host    string `json:"host"`
 	Addr    string `json:"addr"`
 	Port    int    `json:"port"`
+	Method  string `json:"method"`
+	Path    string `json:"path"`
+	Holder  string `json:"holder"`
 	PID     int    `json:"pid"`
 	Comm    string `json:"comm"`
 	UID     int    `json:"uid"`

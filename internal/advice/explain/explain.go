@@ -43,7 +43,7 @@ var passedOn = map[policy.Step]string{
 }
 
 // All explains the decision that live traffic to each target gets. isOwn says whether the agent's
-// own socket is there, or for a Unix socket that it is no service's that would act for the agent.
+// own socket is there.
 func All(p *policy.Policy, targets []string, isOwn func(policy.Target) bool) ([]Explanation, error) {
 	explanations := make([]Explanation, len(targets))
 	for i, typed := range targets {
@@ -64,9 +64,6 @@ func one(p *policy.Policy, typed string, t policy.Target) Explanation {
 		Proto: t.Proto, Host: t.Host, Addr: t.Addr, Port: t.Port, Method: t.Method, Path: t.Path, Upgrade: t.Upgrade,
 		Notes: notes(t, decision),
 	}
-	if t.Proto == policy.Unix && e.Reason == policy.ReasonOwn {
-		e.Reason = policy.ReasonAllow
-	}
 	if decision.Rule != nil {
 		e.Rule, e.Source = decision.Rule.String(), decision.Rule.Source.String()
 	}
@@ -74,13 +71,15 @@ func one(p *policy.Policy, typed string, t policy.Target) Explanation {
 		e.Trace = append(e.Trace, fmt.Sprintf("%d. %s: %s", step, step, passedOn[step]))
 	}
 	e.Trace = append(e.Trace, fmt.Sprintf("%d. %s: %s", e.Step, e.Step, e.finding(p)))
-	if note := advice.Note(e.event()); note != "" && e.Rule == "" && e.Step > policy.StepFloor && e.Reason != policy.ReasonPrivate {
+	annotated := advice.Annotate(p, e.event())
+	annotated.ManagedOnly = false // MayWiden says that below, with the file's line
+	if note := advice.Note(annotated); note != "" && e.Rule == "" && e.Step > policy.StepFloor && e.Reason != policy.ReasonPrivate {
 		e.Notes = append(e.Notes, note)
 	}
 	if err := p.MayWiden(); e.Verdict != policy.Allow && e.Reason != policy.ReasonFloor && err != nil {
 		e.Notes = append(e.Notes, err.Error())
 	} else if e.Verdict != policy.Allow && !isLookupPort(t) {
-		e.Remedy = advice.Remedy(e.event())
+		e.Remedy = advice.Remedy(annotated)
 	}
 	return e
 }
@@ -103,9 +102,6 @@ func (e Explanation) finding(p *policy.Policy) string {
 	if e.Rule != "" {
 		return fmt.Sprintf("%s (%s)", e.Rule, e.Source)
 	}
-	if e.Proto == policy.Unix && e.Reason == policy.ReasonAllow {
-		return "no known service that would act for the agent has this socket"
-	}
 	mode := fmt.Sprintf("the mode is %s (%s)", p.Mode.Value, p.Mode.Source)
 	return map[policy.Reason]string{
 		policy.ReasonFloor:      "cloud metadata, link-local or multicast, which no setting opens",
@@ -113,7 +109,7 @@ func (e Explanation) finding(p *policy.Policy) string {
 		policy.ReasonOwn:        "the agent's own socket",
 		policy.ReasonNotStrict:  fmt.Sprintf("strict is off (%s)", p.Strict.Source),
 		policy.ReasonPrivate:    "a private address that is not exempt",
-		policy.ReasonUnixSocket: "not exempt",
+		policy.ReasonUnixSocket: "a socket outside the guard that is not exempt",
 		policy.ReasonName:       "the port is open, but its name check does not take this protocol",
 		policy.ReasonPort:       "the host is listed with other ports, and " + mode,
 		policy.ReasonProtocol:   "the host is listed for other protocols, and " + mode,
@@ -148,7 +144,7 @@ func notes(t policy.Target, decision policy.Decision) []string {
 	if isLookupPort(t) {
 		notes = append(notes, "nothing reaches port 53 of any host: egressd answers those lookups itself")
 	}
-	if decision.Reason == policy.ReasonPrivate && (t.Host == "localhost" || t.Addr.IsLoopback()) {
+	if decision.Reason == policy.ReasonUnixSocket || decision.Reason == policy.ReasonPrivate && (t.Host == "localhost" || t.Addr.IsLoopback()) {
 		notes = append(notes, "a server that the agent itself starts there is allowed")
 	}
 	return notes

@@ -37,6 +37,9 @@ type need struct {
 
 // Add takes note of an event. Allowed and quiet ones need no rule.
 func (b *Builder) Add(e event.Event) {
+	if e.Comm == event.ProbeName {
+		return
+	}
 	if e.IsTraffic() && e.Host != "" && len(b.carried) < maxNeeds {
 		b.carried = append(b.carried, e)
 	}
@@ -46,7 +49,7 @@ func (b *Builder) Add(e event.Event) {
 	}
 	key := event.Event{
 		Verdict: e.Verdict, Reason: e.Reason, Proto: e.Proto, Host: e.Host, Addr: e.Addr, Port: e.Port, Method: e.Method, Path: e.Path,
-		Upgrade: e.Upgrade, Nameless: e.Nameless, Holder: e.Holder, Rule: e.Rule, Source: e.Source, Quiet: e.Quiet,
+		Upgrade: e.Upgrade, Nameless: e.Nameless, Holder: e.Holder, Rule: e.Rule, Source: e.Source, Quiet: e.Quiet, Narrow: e.Narrow, Note: e.Note,
 	}
 	if advice.Wanted(e) != e.Target() || e.Reason == policy.ReasonCertificate {
 		key.Comm = e.Comm // the advice depends on it

@@ -39,7 +39,7 @@ func (p *plan) roundOf(n *need) round {
 		return inbound
 	case p.wantsRequestRule(n):
 		return requests
-	case n.Nameless && target.Host != "":
+	case advice.SkipsNameCheck(n.Event) && target.Host != "":
 		return unchecked
 	case n.Proto == policy.DNS && n.Reason == policy.ReasonPrivate:
 		return privateLookups
@@ -147,7 +147,7 @@ func (p *plan) meet(n *need, r round, depths map[policy.Target]int) (excuse stri
 		p.credit(now.Rule, n)
 		return ""
 	}
-	n.Inspected = n.Proto.Transport() != policy.Other && advice.IsInspected(p.policy, target)
+	n.Inspected = n.Proto.Transport() != policy.Other && p.policy.Inspects(target.Host, target.Port)
 	if excuse := p.excuse(n); excuse != "" {
 		return excuse
 	}

@@ -16,7 +16,7 @@ import (
 func pick[T any](random *rand.Rand, from ...T) T { return from[random.IntN(len(from))] }
 
 func randomPolicy(random *rand.Rand) string {
-	text := fmt.Sprintf("mode = \"audit\" # a comment\ninspect = %t\n", random.IntN(3) == 0)
+	text := fmt.Sprintf("mode = \"audit\" # a comment\ninspect = %t\npresets = [%s]\n", random.IntN(3) == 0, pick(random, "", `"github"`))
 	for _, list := range []struct {
 		key   string
 		rules []string
@@ -55,7 +55,9 @@ func randomSteps(random *rand.Rand) (steps []step) {
 			to.Port = 0
 		}
 		if host < 6 {
-			to.Host = fmt.Sprintf("h%d.test", host)
+			if to.Host = fmt.Sprintf("h%d.test", host); host == 4 && random.IntN(2) == 0 {
+				to.Host = "github.com"
+			}
 			steps = append(steps, step{Target: policy.Target{Proto: policy.DNS, Host: to.Host, Port: 53}})
 		}
 		steps = append(steps, step{Target: to})

@@ -3,7 +3,6 @@ package suggest
 import (
 	"strings"
 
-	"github.com/egressd/egressd/internal/advice"
 	"github.com/egressd/egressd/internal/event"
 	"github.com/egressd/egressd/policy"
 )
@@ -19,7 +18,7 @@ const (
 // would allow far more than was used.
 func (p *plan) wantsRequestRule(n *need) bool {
 	isUnlisted := n.Reason == policy.ReasonUnlisted || n.Reason == policy.ReasonPort
-	return n.Reason == policy.ReasonMethod || n.Reason == policy.ReasonPath || isUnlisted && n.Method != "" && advice.IsInspected(p.policy, n.Target())
+	return n.Reason == policy.ReasonMethod || n.Reason == policy.ReasonPath || isUnlisted && n.Method != "" && p.policy.Inspects(n.Target().Host, n.Port)
 }
 
 func withoutPath(e event.Event) policy.Target {

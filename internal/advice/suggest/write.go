@@ -54,15 +54,6 @@ func ownLayer(layers []policy.Layer) (policy.Layer, error) {
 	return layer, nil
 }
 
-// Write is Print for a policy with no file.
-func (b *Builder) Write(w io.Writer, current *policy.Layer) error {
-	base, err := Rewritten([]policy.Layer{*current})
-	if err != nil {
-		return err
-	}
-	return b.Print(w, base)
-}
-
 // earlierRemarks matches the comments that an earlier suggestion ended with.
 var earlierRemarks = regexp.MustCompile(`(?m)^# (Suggested by egressd\.|Left out: ).*\n?`)
 

@@ -2,7 +2,6 @@ package history
 
 import (
 	"crypto/sha256"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,11 +11,13 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
 
 	"github.com/egressd/egressd/cgroup"
+	"github.com/egressd/egressd/internal/host/asuser"
 )
 
 // Root holds the folder of each guard.
@@ -39,6 +40,10 @@ type Guard struct {
 	Name string `json:"guard,omitempty"`
 	// UID is the user who started a run, and who alone besides root may read its history.
 	UID int `json:"uid"`
+	// Project is the egressd.toml that a run was subject to, if any.
+	Project string `json:"project,omitempty"`
+	// Started is when the latest daemon began to record. It is zero in the first release's folders.
+	Started time.Time `json:"started,omitzero"`
 	// Flags are the policy flags that the guard started with, on which a suggestion builds.
 	Flags []string `json:"flags,omitempty"`
 }
@@ -70,19 +75,33 @@ func (g Guard) In(root string) Folder {
 // List returns the folders under root that the user may read: every one for root, and for
 // others all but other users' runs.
 func List(root string, uid int) ([]Folder, error) {
-	folders, err := foldersIn(root)
-	users := []string{filepath.Join(root, runsFolder, strconv.Itoa(uid))}
-	if uid == 0 {
-		users, _ = filepath.Glob(filepath.Join(root, runsFolder, "*")) // the pattern is sound
+	var all []Folder
+	for _, dir := range parentsFor(root, uid) {
+		folders, err := foldersIn(dir)
+		if err != nil {
+			return nil, adviseAccess(err)
+		}
+		all = append(all, folders...)
 	}
-	for _, dir := range users {
-		if err == nil {
-			var runs []Folder
-			runs, err = foldersIn(dir)
-			folders = append(folders, runs...)
+	return all, nil
+}
+
+// Grown returns a time that changes whenever List would have a new folder.
+func Grown(root string, uid int) (latest time.Time) {
+	for _, dir := range parentsFor(root, uid) {
+		if info, err := os.Stat(dir); err == nil && info.ModTime().After(latest) {
+			latest = info.ModTime()
 		}
 	}
-	return folders, adviseAccess(err)
+	return latest
+}
+
+func parentsFor(root string, uid int) []string {
+	if uid != 0 {
+		return []string{root, filepath.Join(root, runsFolder, strconv.Itoa(uid))}
+	}
+	users, _ := filepath.Glob(filepath.Join(root, runsFolder, "*")) // the pattern is sound
+	return append([]string{root}, users...)
 }
 
 func foldersIn(dir string) (folders []Folder, err error) {
@@ -146,21 +165,10 @@ func (f Folder) makeParent() error {
 	if err := errors.Join(os.MkdirAll(runs, 0o750), os.Chmod(runs, 0o755), os.MkdirAll(parent, 0o700)); err != nil {
 		return err
 	}
-	// Where the file system has no access lists, the folder stays root's alone.
-	_ = unix.Setxattr(parent, "system.posix_acl_access", readableBy(f.UID), 0)
+	// The user is not made its owner, or the agent, which runs as that user, could change it. Where
+	// the file system has no access lists, the folder stays root's alone.
+	_ = asuser.LetRead(parent, f.UID)
 	return nil
-}
-
-// readableBy is an access list, in the form of linux/posix_acl_xattr.h, that lets one user into a
-// folder of root's. Making the user its owner would let the agent, which runs as that user, change it.
-func readableBy(uid int) []byte {
-	const version, nobody = 2, 1<<32 - 1
-	const owner, user, group, mask, other = 0x01, 0x02, 0x04, 0x10, 0x20
-	list, _ := binary.Append(binary.LittleEndian.AppendUint32(nil, version), binary.LittleEndian, []struct {
-		Tag, Rights uint16
-		ID          uint32
-	}{{owner, 7, nobody}, {user, 5, uint32(uid)}, {group, 0, nobody}, {mask, 5, nobody}, {other, 0, nobody}})
-	return list
 }
 
 // share opens a new file or folder to its readers, whatever the umask. A run's are guarded by the

@@ -5,8 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"reflect"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -32,14 +33,13 @@ type Recorder struct {
 	events  *event.Subscription
 	batches [event.Kinds]batch
 	done    chan struct{}
+	flags   atomic.Pointer[[]string] // from SetFlags, until they are written
 }
 
 // Keep records the hub's events in the folder until Close. Events that cannot be written, as on a
 // full disk, are counted, and the count is written as a loss once there is room. Keep passes to
 // warn a folder that cannot be made, and at the end a count that is still unwritten.
-func Keep(f Folder, hub *event.Hub, warn func(error)) *Recorder { return keep(f, hub, quotas, warn) }
-
-func keep(f Folder, hub *event.Hub, quotas [event.Kinds]int, warn func(error)) *Recorder {
+func Keep(f Folder, hub *event.Hub, warn func(error)) *Recorder {
 	r := &Recorder{folder: f, hub: hub, events: hub.SubscribeRecord(), done: make(chan struct{})}
 	for kind := range event.Kinds {
 		r.batches[kind].store = store{folder: f, kind: kind, quota: quotas[kind]}
@@ -52,6 +52,9 @@ func keep(f Folder, hub *event.Hub, quotas [event.Kinds]int, warn func(error)) *
 	}()
 	return r
 }
+
+// SetFlags replaces Guard.Flags. They are written with the next event.
+func (r *Recorder) SetFlags(flags []string) { r.flags.Store(&flags) }
 
 // Sync waits, though not long under a flood, until the files hold all that the hub was given.
 func (r *Recorder) Sync() {
@@ -68,12 +71,13 @@ func (r *Recorder) Close() {
 }
 
 func (r *Recorder) record() error {
+	// If describing fails, an earlier daemon's description still names the guard.
+	if sizeOf(filepath.Join(r.folder.Dir, guardFile)) > 0 {
+		_ = r.folder.describe()
+	}
 	if err := r.folder.make(); err != nil && !errors.Is(err, unix.ENOSPC) && !errors.Is(err, unix.EDQUOT) {
 		r.events.Close()
 		return fmt.Errorf("keeping no history: %w", err)
-	}
-	if !reflect.DeepEqual(openFolder(r.folder.Dir).Guard, r.folder.Guard) {
-		_ = r.folder.describe() // an earlier daemon's description still names the guard
 	}
 	live, _ := r.folder.lock(liveLock, unix.LOCK_SH) // on a full disk there may be none
 	var pruning sync.WaitGroup
@@ -83,6 +87,10 @@ func (r *Recorder) record() error {
 		e, err := r.events.Next(context.Background())
 		if err != nil { // only ever the end
 			break
+		}
+		if flags := r.flags.Swap(nil); flags != nil && !slices.Equal(*flags, r.folder.Flags) {
+			r.folder.Flags = *flags
+			_ = r.folder.describe()
 		}
 		b := &r.batches[e.Kind()]
 		if b.add(e); len(b.text) >= batchSize || !r.events.Ready() {

@@ -62,6 +62,11 @@ func (f *Filter) decide(r *request, now time.Duration) (*reply, Ruling) {
 		return nil, ruling
 	case Stranger:
 		return notOurs, ruling
+	case Tell:
+		if q.Type != miekg.TypeTXT || f.options.Texts == nil {
+			return noRecords, ruling
+		}
+		return textReply(name, f.options.Texts()), ruling
 	case Refuse:
 	}
 	return blocked, ruling

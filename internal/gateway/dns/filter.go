@@ -40,11 +40,12 @@ type Filter struct {
 	options Options
 	timing  timing
 
-	cache   *cache
-	files   files
-	flights flights
-	streams streams
-	listed  atomic.Pointer[nameSet]
+	cache    *cache
+	files    files
+	flights  flights
+	streams  streams
+	attempts attempts
+	listed   atomic.Pointer[nameSet]
 	// heldUDP is apart from heldTCP, so that a flood of datagrams cannot
 	// displace the clients that came back to wait.
 	heldUDP, heldTCP quota

@@ -40,6 +40,8 @@ const (
 	Hold
 	// Stranger answers REFUSED: the query is not from the guarded cgroup.
 	Stranger
+	// Tell answers with Options.Texts, and asks no other server.
+	Tell
 )
 
 // Ruling is a Guard's decision on a query.
@@ -71,6 +73,8 @@ type Options struct {
 	Etc string
 	// Search holds search domains that clients use besides those of resolv.conf.
 	Search []string
+	// Texts gives the TXT records for the ruling Tell.
+	Texts func() []string
 }
 
 // Site is one place from which queries come: a network namespace. All the sites of a Filter share
