@@ -4,7 +4,6 @@ package systemd
 
 import (
 	"fmt"
-	"strings"
 	"testing"
 	"time"
 
@@ -135,7 +134,7 @@ func TestSiblings(t *testing.T) {
 		// A sibling outside the guard could be a proxy, so it is private until it is exempt.
 		fetch := "curl -sSf --max-time 30 http://db:8000" + page
 		app(fetch).Fails()
-		e.sh("egressd exempt 172.30.0.0/24").OK()
+		e.sh("egressd exempt %s:8000", map[string]string{"docker": "db", "podman": "db.dns.podman"}[e.name]).OK()
 		app(fetch).OK()
 		e.requireGuarded(app)
 	})
@@ -208,17 +207,49 @@ func TestContainersWithRawSockets(t *testing.T) {
 		e.start("loose", "--cap-add=NET_RAW --user 1000", "sleep 600")
 		e.sh("egressd attach --container loose").Exits(2).Says("CAP_NET_RAW", e.name+" run --cap-drop=NET_RAW")
 
-		e.start("sniffer", "--cgroup-parent=agent.slice --cap-add=NET_RAW", "sleep 600")
-		e.start("tunneller", guarded+" --cap-add=NET_ADMIN", "sleep 600")
-		e.start("tame", guarded, "sleep 600")
-		e.start("offline", "--cgroup-parent=agent.slice --cap-add=NET_RAW --network none", "sleep 600")
-		for _, command := range []string{"status", "doctor"} {
-			result := e.sh("egressd %s", command).Says("sniffer", "tunneller")
-			for _, harmless := range []string{"tame", "offline", "loose", "conmon"} {
-				if strings.Contains(result.Stdout+result.Stderr, harmless) {
-					t.Errorf("%s names %s:\n%s", command, harmless, result.Stdout)
-				}
-			}
+		// With the cgroup's hooks alone, the daemon stops such a container as it starts.
+		for name, c := range map[string]struct{ flags, held string }{
+			"sniffer": {"--cap-add=NET_RAW", "NET_RAW"}, "tunneller": {"--cap-drop=NET_RAW --cap-add=NET_ADMIN", "NET_ADMIN"},
+			"neighbour": {"--cap-add=NET_RAW --network host", "NET_RAW"}, "almighty": {"--cap-add=ALL", "NET_RAW,NET_ADMIN"},
+		} {
+			e.fresh("--name " + name + " --cgroup-parent=agent.slice " + c.flags)("sleep 600").Fails()
+			e.awaitEvent(lab.Event{Verdict: "deny", Reason: "capability", Host: c.held})
 		}
+		for _, harmless := range []string{guarded, "--cgroup-parent=agent.slice --cap-add=NET_RAW --network none"} {
+			e.fresh(harmless)("sleep 0.2").OK()
+		}
+		e.sh("%s exec loose true", e.name).OK()
+	})
+}
+
+func TestAttachRefusesAContainerThatRestartsItself(t *testing.T) {
+	withEachEngine(t, func(e engine) {
+		e.install()
+		e.start("phoenix", "--cap-drop=NET_RAW --restart=on-failure", "sleep 600")
+		e.sh("egressd attach --container phoenix").Exits(2).Says("restarts by itself", "--cgroup-parent=agent.slice")
+	})
+}
+
+func TestAnExemptAddedHost(t *testing.T) {
+	inBed(t, func(s *system) {
+		e := s.startEngine("docker")
+		e.setUp(`exempt = ["host.docker.internal:8080", "fixed.test:8080"]`)
+		for _, port := range []string{"8080", "8081"} {
+			e.Outside.Start("busybox", "httpd", "-f", "-p", port, "-h", "/usr/share/doc/egressd/docs")
+			e.Eventually("the server", func() bool { return e.sh("curl -sSf http://127.0.0.1:%s%s", port, page).Status == 0 })
+		}
+		fetch := func(at string) string { return "curl -sSf --max-time 30 http://" + at + page }
+		// What the container writes to its own hosts file opens nothing.
+		forged := fmt.Sprintf("echo %s fixed.test >>/etc/hosts; %s", lab.Host4, fetch("fixed.test:8080"))
+		e.fresh(guarded)(forged).Fails()
+		e.fresh("")(forged).OK()
+
+		const added = " --add-host host.docker.internal:host-gateway"
+		e.fresh(guarded + added)(fetch("host.docker.internal:8080")).OK()
+		e.fresh(guarded + " --add-host fixed.test:" + lab.Host4.String())(fetch("fixed.test:8080")).OK()
+		app := e.start("app", guarded+added, "sleep 600")
+		app(fetch("host.docker.internal:8081")).Fails()
+		e.sh("egressd exempt host.docker.internal:8081").OK()
+		app(fetch("host.docker.internal:8081")).OK()
 	})
 }
