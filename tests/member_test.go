@@ -186,3 +186,26 @@ func TestNothingInsideAGuardActsAsItsUser(t *testing.T) {
 
 	m.alice.types("egressd trust; egressd run -- curl -fsS https://secret.test").OK()
 }
+
+func TestAMemberCannotHoldBackRootsEdit(t *testing.T) {
+	m := newMemberLab(t)
+	m.alice.types(`echo 'allow = ["project.test"]' >own.toml`).OK()
+	m.alice.keepsRunning("--policy "+machinePolicy+" --policy own.toml", "secret.test")
+	inAlicesRun := func(host string) lab.Result {
+		return m.alice.types("egressd run --cgroup app -- curl -fsS https://" + host)
+	}
+	inAlicesRun("listed.test").OK()
+	m.alice.types(`echo 'mode = "off"' >own.toml`).OK() // as the agent could
+	m.Egressd("deny", "listed.test").OK().Says("app: + deny listed.test")
+	inAlicesRun("listed.test").Exits(6)
+	inAlicesRun("secret.test").Exits(6)
+	inAlicesRun("project.test").OK()
+
+	// bob's run names a file of root's that then goes, so no reload of it can succeed.
+	passing := m.Write("passing.toml", `allow = ["a.test"]`)
+	m.bob.keepsRunning("--policy "+machinePolicy+" --policy "+passing, "secret.test")
+	m.check(os.Remove(passing))
+	m.Egressd("deny", "project.test").Exits(2).Says("a run of user 4802")
+	inAlicesRun("project.test").Exits(6)
+	wantUnasked(t, m.Lab, "secret")
+}

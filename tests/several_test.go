@@ -111,3 +111,30 @@ func TestARunFailsOnARefusalAndReportsIt(t *testing.T) {
 	m.alice.types(`echo 'quiet = ["secret.test"]' >quiet.toml; egressd run --policy quiet.toml --fail-on-deny -- sh -c '! curl -s https://secret.test'`).OK()
 	m.alice.types("curl -fsS https://secret.test").OK()
 }
+
+func TestStatusSaysThatAHandEditIsNotLoaded(t *testing.T) {
+	m := newMemberLab(t)
+	slice := m.Attach(`allow = ["listed.test"]`)
+	m.alice.types(projectList + "egressd trust; cp egressd.toml own.toml").OK()
+	m.alice.keepsRunning("--name project", "secret.test")
+	m.alice.keepsRunning("--name own --policy own.toml", "secret.test")
+	status := func(guard string) guardStatus {
+		return statusesIn(t, m.alice.types("egressd status --json --cgroup "+guard))[0]
+	}
+	before := status(slice.Name)
+	if version := m.Egressd("version").Stdout; before.Version == "" || !strings.Contains(version, " "+before.Version+" ") {
+		t.Errorf("status has the version %q, and the command says %q", before.Version, version)
+	}
+	for guard, file := range map[string]string{slice.Name: slice.File, "project": m.alice.app + "/egressd.toml", "own": m.alice.app + "/own.toml"} {
+		loaded := status(guard)
+		m.Outside.Shell("echo 'strict = false' >>" + file).OK()
+		if edited := status(guard); loaded.Stale || !edited.Stale || edited.PolicyHash != loaded.PolicyHash {
+			t.Errorf("%s went from %+v to %+v", guard, loaded, edited)
+		}
+		m.alice.types("egressd status --cgroup "+guard).OK().Says("NOT loaded", file)
+	}
+	slice.Control("reload").OK()
+	if after := status(slice.Name); after.Stale || after.PolicyHash == before.PolicyHash {
+		t.Errorf("a reload went from %+v to %+v", before, after)
+	}
+}

@@ -69,7 +69,7 @@ func (f *guardFlag) all() ([]registry.Entry, error) {
 		return prefer(guards, isOwnRun), nil
 	}
 	if err == nil {
-		err = fmt.Errorf("%s has %w: `egressd status` lists the guards, and `sudo egressd attach --cgroup %[1]s` starts one", entry.Name, errNoGuard)
+		err = fmt.Errorf("%s has %w: `egressd status` lists the guards, and `%s` starts one", entry.Name, errNoGuard, entry.Restart())
 	}
 	return nil, err
 }
@@ -83,7 +83,8 @@ func (f *guardFlag) only(guards []registry.Entry, err error) (registry.Entry, er
 		entry, _ := f.named() // its history may outlive it
 		return entry, err
 	case len(guards) == 0:
-		return registry.Entry{}, fmt.Errorf("there is %w: start one with `egressd run -- COMMAND`, or `sudo egressd attach --cgroup agent.slice`", errNoGuard)
+		return registry.Entry{}, fmt.Errorf("there is %w: start one with `egressd run -- COMMAND`, or `%s`",
+			errNoGuard, registry.Entry{Name: membersSlice}.Restart())
 	case len(guards) > 1:
 		return registry.Entry{}, fmt.Errorf("there are several guards, so name one with --cgroup: %s", strings.Join(namesOf(guards), ", "))
 	}

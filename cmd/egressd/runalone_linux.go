@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"os"
 
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
@@ -10,7 +9,6 @@ import (
 	"github.com/egressd/egressd/cgroup"
 	"github.com/egressd/egressd/internal/advice"
 	"github.com/egressd/egressd/internal/advice/report"
-	"github.com/egressd/egressd/internal/config"
 	"github.com/egressd/egressd/internal/config/trust"
 	"github.com/egressd/egressd/internal/daemon"
 	"github.com/egressd/egressd/internal/event"
@@ -33,13 +31,10 @@ func (f *runFlags) runAlone(cmd *cobra.Command, args []string) (status int, err 
 	log, flush := newLogger(cmd.ErrOrStderr(), false)
 	defer flush()
 	o := guard.Options{Hub: event.NewHub(), Log: log.Level(zerolog.WarnLevel)}
-	f.policy.RootOnly = true
 	if o.Loaded, err = f.policy.read(cmd); err != nil {
-		f.policy.RootOnly, o.ReadOnce = false, true
-		if o.Loaded, err = f.policy.read(cmd); err != nil {
-			return exitRunFailed, err
-		}
+		return exitRunFailed, err
 	}
+	o.ReadOnce = len(owner.ReadOnce) == len(o.Loaded.Files) && owner.Project == ""
 	o.Sources = f.policy.Sources
 	file, err := openReport(user, f.reportPath)
 	if err != nil {
@@ -76,26 +71,6 @@ func (f *runFlags) runAlone(cmd *cobra.Command, args []string) (status int, err 
 	outcome.PrintSummary(cmd.ErrOrStderr(), f.aim(user, owner))
 	status, reportErr := f.conclude(status, outcome, file)
 	return status, errors.Join(err, endErr, reportErr)
-}
-
-// chooseSources adds the project's list to the policy flags, holds a member to their own rights,
-// and returns who the run will belong to.
-func (f *runFlags) chooseSources(cmd *cobra.Command, user caller) (registry.Owner, error) {
-	dir, err := workingFolder()
-	owner := registry.Owner{UID: user.uid(), Name: f.name, Folder: dir, PID: os.Getpid()}
-	if user.isMember {
-		f.policy.Open = user.open
-	}
-	if err != nil || len(f.policy.Files) > 0 {
-		return owner, err
-	}
-	p, err := projectHere(cmd)
-	if err != nil {
-		return owner, err
-	}
-	tellAll(cmd.ErrOrStderr(), p.mismatches())
-	owner.Project, f.policy.Copies = p.path, []config.Copy{p.source()}
-	return owner, nil
 }
 
 // aim points remedies at the project's list if there is one, or if the user can change no other.

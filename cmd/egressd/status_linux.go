@@ -1,21 +1,29 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 
 	"github.com/spf13/cobra"
 
+	"github.com/egressd/egressd/internal/config/foreign"
+	"github.com/egressd/egressd/internal/config/trust"
 	"github.com/egressd/egressd/internal/control"
 	"github.com/egressd/egressd/internal/registry"
 	"github.com/egressd/egressd/loader"
 )
 
-func init() { register(newStatusCommand) }
+func init() {
+	register(newStatusCommand)
+	control.Version = buildVersion()
+}
 
 func newStatusCommand() *cobra.Command {
 	var guard guardFlag
@@ -49,6 +57,8 @@ func showStatuses(w io.Writer, flag *guardFlag, asJSON bool) error {
 		if problems = append(problems, err); err != nil {
 			continue
 		}
+		status.Guard, status.Version = cmp.Or(status.Guard, guard.DisplayName()), cmp.Or(status.Version, control.Version)
+		markChangedOriginals(status, guard)
 		if i > 0 && !asJSON {
 			fmt.Fprintln(w)
 		}
@@ -70,7 +80,9 @@ func printStatus(w io.Writer, status *control.Status, asJSON bool) error {
 		return err
 	}
 	if status.IsUnknown() {
-		return json.NewEncoder(w).Encode(map[string]any{"cgroup": status.Cgroup, "enforcing": false, "ready": false, "warnings": status.Warnings})
+		return json.NewEncoder(w).Encode(map[string]any{
+			"cgroup": status.Cgroup, "guard": status.Guard, "version": control.Version, "enforcing": false, "ready": false, "warnings": status.Warnings,
+		})
 	}
 	return json.NewEncoder(w).Encode(status)
 }
@@ -88,4 +100,25 @@ func readStatus(entry registry.Entry) (*control.Status, error) {
 		return unknownStatus(entry, err), nil
 	}
 	return reply.Status, err
+}
+
+// markChangedOriginals compares the files of which a run holds copies. The agent can change
+// those, so they are read here and not by the daemon.
+func markChangedOriginals(status *control.Status, guard registry.Entry) {
+	owner, _ := guard.Owner()
+	read := caller{rights: owner.Rights}.readFile
+	if owner.Project != "" {
+		if mismatch := trust.Of(owner.UID).Mismatch(owner.Project, read); mismatch != "" {
+			status.MarkStale(mismatch)
+		}
+	}
+	for path, sum := range owner.ReadOnce {
+		if foreign.IsStream(path) {
+			continue
+		}
+		content, err := read(path)
+		if now := sha256.Sum256(content); !errors.Is(err, fs.ErrPermission) && !bytes.Equal(now[:], sum) {
+			status.MarkStale(path + " has changed since it was read, and the change is not loaded: run the command again to use it")
+		}
+	}
 }

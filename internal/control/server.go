@@ -27,7 +27,10 @@ const (
 )
 
 // Peer is the process at the other end of a Unix socket.
-type Peer struct{ PID, UID int }
+type Peer struct {
+	PID, UID int
+	conn     *net.UnixConn
+}
 
 // PeerOf asks the kernel who is at the other end.
 func PeerOf(conn *net.UnixConn) (peer Peer, err error) {
@@ -38,7 +41,7 @@ func PeerOf(conn *net.UnixConn) (peer Peer, err error) {
 	controlErr := raw.Control(func(fd uintptr) {
 		var credentials *unix.Ucred
 		if credentials, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
-			peer = Peer{int(credentials.Pid), int(credentials.Uid)}
+			peer = Peer{int(credentials.Pid), int(credentials.Uid), conn}
 		}
 	})
 	return peer, errors.Join(controlErr, err)

@@ -9,14 +9,20 @@ import (
 	"github.com/egressd/egressd/policy"
 )
 
-// Status is a guard as `status --json` prints it. All above Daemon is read from the kernel.
+// Version is this program's, which it sets as it starts.
+var Version string
+
+// Status is a guard as `status --json` prints it. All above Version is read from the kernel.
 type Status struct {
 	Cgroup string `json:"cgroup"`
+	// Guard is the name of a run or a pod, or else the cgroup.
+	Guard string `json:"guard"`
 	// Enforcing says that every hook is on the live cgroup, and Ready that the daemon answers.
 	Enforcing    bool        `json:"enforcing"`
 	Ready        bool        `json:"ready"`
 	Stopped      bool        `json:"daemon_stopped,omitempty"`
 	CgroupGone   bool        `json:"cgroup_gone,omitempty"`
+	Enforcement  string      `json:"enforcement"` // the level: lsm, fmod_ret or cgroup-only
 	Sealed       bool        `json:"sealed"`
 	Hooks        []string    `json:"hooks"`
 	MissingHooks []string    `json:"missing_hooks"`
@@ -30,9 +36,18 @@ type Status struct {
 	// Restart is the command that starts the daemon with the policy that it had.
 	Restart string `json:"restart,omitempty"`
 
+	// Version is the daemon's, or with no daemon the command's.
+	Version    string `json:"version"`
+	PolicyHash string `json:"policy_hash,omitempty"`
+	// Stale says that a policy file has changed since it was read. Warnings says which.
+	Stale bool `json:"stale"`
+
 	Daemon *DaemonStatus `json:"daemon,omitempty"`
 	Policy *PolicyStatus `json:"policy,omitempty"`
 }
+
+// MarkStale records that a file no longer holds what is in force, with a sentence that says so.
+func (s *Status) MarkStale(warning string) { s.Stale, s.Warnings = true, append(s.Warnings, warning) }
 
 // Counters says what a guard has done. Allowed and Lost count from when it was pinned, and the
 // others from when its daemon started.
@@ -69,6 +84,14 @@ type PolicyStatus struct {
 	Deny        []Sourced `json:"deny"`
 	Exempt      []Sourced `json:"exempt"`
 	Listen      []Sourced `json:"listen"`
+	Inspect     *Sourced  `json:"inspect,omitempty"`
+	Repos       []Sourced `json:"repos,omitempty"`
+	Opaque      []Sourced `json:"opaque,omitempty"`
+	Quiet       []Sourced `json:"quiet,omitempty"`
+	// Secrets has each secret's name, hosts and file, and never its value.
+	Secrets []Sourced `json:"secrets,omitempty"`
+	// Omitted counts, by list, the rules that a brief status leaves out.
+	Omitted map[string]int `json:"omitted,omitempty"`
 }
 
 // Sourced is a setting or a rule with where it came from.

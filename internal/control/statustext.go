@@ -3,6 +3,7 @@
 package control
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"text/tabwriter"
@@ -12,8 +13,8 @@ import (
 	"github.com/egressd/egressd/policy"
 )
 
-// shownRules is how much of a list the plain form has. The JSON form has it all.
-const shownRules = 50
+// ShownRules is how much of a list the plain form has. The JSON form has it all.
+const ShownRules = 50
 
 // IsUnknown reports whether there was no guard to read, or no way to read it. Warnings then says which.
 func (s *Status) IsUnknown() bool { return s.Hooks == nil && s.MissingHooks == nil }
@@ -29,7 +30,7 @@ func (s *Status) Text() string {
 		fmt.Fprintf(table, "  %s\t%s%s\n", label, printable.String(value), source)
 	}
 	if !s.IsUnknown() {
-		fmt.Fprintf(&text, "%s: %s\n", printable.String(s.Cgroup), s.headline())
+		fmt.Fprintf(&text, "%s: %s\n", printable.String(cmp.Or(s.Guard, s.Cgroup)), s.headline())
 		s.kernelRows(row)
 	}
 	if s.Policy != nil {
@@ -54,7 +55,7 @@ func (s *Status) headline() string {
 	case s.Sealed:
 		return "sealed: it refuses everything until " + restart + " runs"
 	case s.Paused:
-		return "paused until " + s.PausedUntil.Format(time.TimeOnly) + ": ONLY the floor holds; `sudo egressd resume` ends that"
+		return "paused until " + s.PausedUntil.Format(time.TimeOnly) + ": ONLY cloud metadata and link-local addresses are refused; `egressd resume` ends that"
 	case s.Stopped:
 		return "enforcing, but its daemon is stopped"
 	case !s.Ready:
@@ -63,6 +64,8 @@ func (s *Status) headline() string {
 		return "in audit mode: what is unlisted is recorded, and NOT refused"
 	case s.Mode == policy.ModeOff:
 		return "the mode is off: what is unlisted is NOT refused"
+	case s.Stale:
+		return "enforcing, but an edit to its policy is NOT loaded"
 	default:
 		return "enforcing"
 	}
@@ -73,7 +76,13 @@ func (s *Status) kernelRows(row func(label, value, source string)) {
 	if len(s.MissingHooks) > 0 {
 		hooks += "; missing: " + strings.Join(s.MissingHooks, ", ")
 	}
+	if s.Guard != "" && s.Guard != s.Cgroup {
+		row("cgroup", s.Cgroup, "")
+	}
 	row("hooks", hooks, "")
+	if s.Enforcement != "" {
+		row("level", s.Enforcement, "")
+	}
 	if s.Daemon == nil {
 		row("daemon", "not running", "")
 		row("mode", s.Mode.String(), "")
@@ -83,9 +92,9 @@ func (s *Status) kernelRows(row func(label, value, source string)) {
 	}
 	row("daemon", fmt.Sprintf("ready, pid %d, since %s", s.Daemon.PID, s.Daemon.Started.Local().Format(time.DateTime)), "")
 	row("counters", fmt.Sprintf("%d allowed, %d refused, %d audited, %d lost", s.Counters.Allowed, s.Counters.Refused, s.Counters.Audited, s.Counters.Lost), "")
-	row("kernel", fmt.Sprintf("%d grants, %.1f MB of maps", s.Daemon.Grants, float64(s.KernelBytes)/1e6), "")
+	row("kernel", fmt.Sprintf("%d addresses of allowed names, %.1f MB of tables", s.Daemon.Grants, float64(s.KernelBytes)/1e6), "")
 	if s.Daemon.Questions > 0 {
-		row("questions", fmt.Sprintf("%d; answer them with `sudo egressd ask`", s.Daemon.Questions), "")
+		row("questions", fmt.Sprintf("%d; answer them with `egressd ask`", s.Daemon.Questions), "")
 	}
 }
 
@@ -98,7 +107,7 @@ func (p *PolicyStatus) rows(row func(label, value, source string)) {
 	for _, setting := range []struct {
 		label string
 		value *Sourced
-	}{{"mode", &p.Mode}, {"strict", &p.Strict}, {"managed_only", p.ManagedOnly}, {"proxy", p.Proxy}} {
+	}{{"mode", &p.Mode}, {"strict", &p.Strict}, {"managed_only", p.ManagedOnly}, {"proxy", p.Proxy}, {"inspect", p.Inspect}} {
 		if setting.value != nil {
 			row(setting.label, setting.value.Value, setting.value.Source)
 		}
@@ -106,15 +115,21 @@ func (p *PolicyStatus) rows(row func(label, value, source string)) {
 	for _, list := range []struct {
 		label string
 		items []Sourced
-	}{{"preset", p.Presets}, {"allow", p.Allow}, {"deny", p.Deny}, {"exempt", p.Exempt}, {"listen", p.Listen}} {
+	}{
+		{"preset", p.Presets}, {"allow", p.Allow}, {"deny", p.Deny}, {"exempt", p.Exempt}, {"listen", p.Listen},
+		{"repo", p.Repos}, {"opaque", p.Opaque}, {"quiet", p.Quiet}, {"secret", p.Secrets},
+	} {
+		more := p.Omitted[list.label]
 		for i, item := range list.items {
 			if !item.Until.IsZero() {
 				row(list.label, item.Value, item.Source+", until "+item.Until.Local().Format(time.DateTime))
-			} else if i < shownRules {
+			} else if i < ShownRules {
 				row(list.label, item.Value, item.Source)
+			} else {
+				more++
 			}
 		}
-		if more := len(list.items) - shownRules; more > 0 {
+		if more > 0 {
 			row(list.label, fmt.Sprintf("and %d more; --json lists them", more), "")
 		}
 	}

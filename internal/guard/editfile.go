@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"slices"
 	"sync"
@@ -34,7 +35,8 @@ type Applied struct {
 }
 
 // EditFile changes a policy file, and puts it in force on every guard that uses it, whether that
-// has a daemon or not. If one of them cannot take it, the file and the others are as they were.
+// has a daemon or not. If one of them cannot take it, the file and the others are as they were,
+// unless that one is a member's run: a member must not be able to hold back root's edit.
 // It runs in the command's process, which must be root's.
 func EditFile(path string, changes []config.Change, by string) (edited Edited, _ error) {
 	file, err := config.Begin(path)
@@ -49,14 +51,22 @@ func EditFile(path string, changes []config.Change, by string) (edited Edited, _
 	// The guards are listed only now: a daemon that is not on the list yet will read the new content.
 	request := control.Request{Op: control.OpReload, Edits: describeEdits(changes), By: by}
 	edited.Guards = onEachUser(path, func(entry registry.Entry) Applied { return reload(entry, request) })
+	var missed error
 	for _, applied := range edited.Guards {
-		err = errors.Join(err, applied.err)
+		if owner, _ := applied.Entry.Owner(); owner.IsMember && applied.err != nil {
+			missed = errors.Join(missed, fmt.Errorf("%s, a run of user %d, did not take it: %w", applied.Entry, owner.UID, applied.err))
+		} else {
+			err = errors.Join(err, applied.err)
+		}
 	}
 	if err != nil {
 		if undoErr := errors.Join(file.Rollback(), undo(path, edited.Guards, by)); undoErr != nil {
 			return edited, errors.Join(err, undoErr)
 		}
 		return edited, fmt.Errorf("%w\n%s is unchanged, and so is every guard", err, path)
+	}
+	if missed != nil {
+		return edited, fmt.Errorf("the edit is in %s, and in force on every other guard that uses it, but:\n%w", path, missed)
 	}
 	edited.FileChanged = slices.Contains(changed, true)
 	for i, change := range changes {
@@ -101,11 +111,13 @@ func onEachUser(path string, act func(registry.Entry) Applied) []Applied {
 
 func usesFile(entry registry.Entry, path string) (bool, error) {
 	files, err := FilesOf(entry)
-	if files == nil || !slices.ContainsFunc(append(files.Earlier, files.Path), func(used string) bool { return SameFile(used, path) }) {
+	isPath := func(used string) bool { return SameFile(used, path) }
+	if files == nil || !slices.ContainsFunc(append(files.Earlier, files.Path), isPath) {
 		return false, err
 	}
-	if files.ReadOnce {
-		return true, fmt.Errorf("%s is read only once, as others than root can change it: edit it and run the command again, or use `allow --for`", path)
+	owner, _ := entry.Owner()
+	if files.ReadOnce || slices.ContainsFunc(slices.Collect(maps.Keys(owner.ReadOnce)), isPath) {
+		return true, readOnceError(path)
 	}
 	if err := config.CheckRootOnly(path); !errors.Is(err, fs.ErrNotExist) {
 		return true, err

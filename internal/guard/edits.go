@@ -38,7 +38,7 @@ func (g *Guard) Reload(request control.Request) (control.Reply, error) {
 		case g.options.Supplied:
 			return errors.New("this guard's policy comes from no file")
 		case g.options.ReadOnce:
-			return fmt.Errorf("%s was read once, as others than root can change it: run the command again to use its new content", d.loaded.File)
+			return readOnceError(d.loaded.File)
 		case old.beforeEdit != nil && request.Undo == old.revision:
 			d.sources, d.temporary = *old.beforeEdit.Sources, old.beforeEdit.rules()
 		default:
@@ -58,7 +58,16 @@ func (g *Guard) Reload(request control.Request) (control.Reply, error) {
 	if loaded := g.desired().loaded; loaded.Absent {
 		reply.Warnings = append(reply.Warnings, loaded.File+" does not exist, so none of its rules are in force")
 	}
+	if owner, _ := g.entry.Owner(); request.Edits == nil {
+		for path := range owner.ReadOnce {
+			reply.Warnings = append(reply.Warnings, readOnceError(path).Error())
+		}
+	}
 	return reply, nil
+}
+
+func readOnceError(path string) error {
+	return fmt.Errorf("%s is read only once, as others than root can change it: edit it and run the command again, or use `allow --for`", path)
 }
 
 // take applies what edits do outside the files, and returns the rules that it found to forget.

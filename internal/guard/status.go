@@ -3,6 +3,7 @@
 package guard
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"slices"
@@ -12,11 +13,18 @@ import (
 	"github.com/egressd/egressd/internal/control"
 	"github.com/egressd/egressd/internal/event/metrics"
 	"github.com/egressd/egressd/internal/host/boottime"
+	"github.com/egressd/egressd/internal/printable"
 	"github.com/egressd/egressd/policy"
 )
 
 // Status describes the guard. It waits for no change, and for nothing that an agent can make slow.
-func (g *Guard) Status() (*control.Status, error) {
+func (g *Guard) Status() (*control.Status, error) { return g.status(false) }
+
+// BriefStatus is Status with no hash and only the start of each long list, so that it takes little
+// longer for the largest policy.
+func (g *Guard) BriefStatus() (*control.Status, error) { return g.status(true) }
+
+func (g *Guard) status(isBrief bool) (*control.Status, error) {
 	status, err := g.entry.Inspect(g.kernel)
 	if err != nil {
 		return nil, err
@@ -29,18 +37,53 @@ func (g *Guard) Status() (*control.Status, error) {
 		PID: os.Getpid(), Started: g.started.Round(time.Second), Grants: g.grants.Len(), Namespaces: len(g.gateways.All()),
 		Questions: len(g.prompts.Questions()),
 	}
-	status.Policy = describe(p)
+	status.Guard, status.Version = cmp.Or(g.options.Name, g.entry.Name), control.Version
+	if !isBrief {
+		status.PolicyHash = p.Hash()
+	}
+	for _, path := range loaded.Stale() {
+		status.MarkStale(path + " has changed since it was read, and the change is not loaded: run `" + g.reloadCommand() + "`")
+	}
+	status.Policy = describe(p, isBrief)
 	status.Policy.File, status.Policy.FileAbsent = loaded.File, loaded.Absent
 	return status, nil
 }
 
-func describe(p *policy.Policy) *control.PolicyStatus {
+func (g *Guard) reloadCommand() string {
+	if g.entry.IsRun() {
+		return printable.Command("egressd", "reload", "--cgroup", g.entry.DisplayName())
+	}
+	return printable.Command("sudo", "egressd", "reload", "--cgroup", g.entry.Name)
+}
+
+func describe(p *policy.Policy, isBrief bool) *control.PolicyStatus {
+	omitted := map[string]int{}
+	rules := func(list policy.List, all []policy.Rule) []control.Sourced {
+		described := []control.Sourced{}
+		for i := range all {
+			if !isBrief || i < control.ShownRules || all[i].Until != 0 {
+				described = append(described, sourcedRule(all[i]))
+			}
+		}
+		if len(described) < len(all) {
+			omitted[list.String()] = len(all) - len(described)
+		}
+		return described
+	}
 	described := &control.PolicyStatus{
 		Mode: sourced(*p.Mode), Strict: sourced(*p.Strict),
 		Presets: mapped(p.Presets, sourced), Listen: mapped(p.Listen, sourced),
-		Allow:  mapped(p.Current(policy.AllowList), sourcedRule),
-		Deny:   mapped(p.Rules[policy.DenyList], sourcedRule),
-		Exempt: mapped(p.Rules[policy.ExemptList], sourcedRule),
+		Allow:  rules(policy.AllowList, p.Current(policy.AllowList)),
+		Deny:   rules(policy.DenyList, p.Rules[policy.DenyList]),
+		Exempt: rules(policy.ExemptList, p.Rules[policy.ExemptList]),
+		Repos:  mapped(p.Repos, sourced), Opaque: mapped(p.Opaque, sourcedRule), Quiet: mapped(p.Quiet, sourcedRule),
+		Secrets: mapped(p.Secrets, func(s policy.Secret) control.Sourced {
+			return control.Sourced{Value: s.String(), Source: s.Source.String()}
+		}),
+		Omitted: omitted,
+	}
+	if p.Inspect.Value {
+		described.Inspect = new(sourced(*p.Inspect))
 	}
 	if p.Proxy != nil {
 		described.Proxy = new(sourcedRule(*p.Proxy))
@@ -77,7 +120,7 @@ func (g *Guard) Metrics() metrics.State {
 	counters, err := g.kernel.Counters()
 	_, missing := g.kernel.Hooks(g.cgroup().ID)
 	return metrics.State{
-		Cgroup: g.entry.Name, Mode: p.Mode.Value, Paused: p.Paused(), Enforcing: err == nil && len(missing) == 0,
+		Cgroup: g.entry.Name, Guard: g.options.Name, Mode: p.Mode.Value, Paused: p.Paused(), Enforcing: err == nil && len(missing) == 0,
 		Rules: p.RuleCount(), Grants: g.grants.Len(), Allowed: counters.Allowed, Totals: g.options.Hub.Totals(),
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -28,6 +29,10 @@ const (
 // Owner says whose a run's guard is. Other guards belong to the machine, and have none.
 type Owner struct {
 	UID int
+	// Rights are those with which to open the files that the user has named.
+	Rights syscall.Credential
+	// IsMember says that the user started the run with no claim to root's rights.
+	IsMember bool
 	// Name is unique among the user's running guards.
 	Name string
 	// Folder is where the command started.
@@ -35,6 +40,9 @@ type Owner struct {
 	// Project is the path of the egressd.toml whose trusted copy applies whenever there is one.
 	// It is empty for a run that named its policy files.
 	Project string
+	// ReadOnce has the SHA-256 of each policy file that others than root can change, by its path.
+	// The run keeps such a file as it first read it.
+	ReadOnce map[string][]byte
 	// PID is that of the `egressd run`.
 	PID int
 }

@@ -85,7 +85,19 @@ func (e Entry) Restart() string {
 	if command, err := os.ReadFile(e.path(restartFile)); err == nil {
 		return string(command)
 	}
+	if unit := path.Base(e.Name); path.Ext(unit) == ".slice" && !strings.Contains(e.Name, ".service/") && isServiceInstalled() {
+		return printable.Command("sudo", "systemctl", "enable", "--now", "egressd@"+unit+".service")
+	}
 	return printable.Command("sudo", "egressd", "attach", "--cgroup", e.Name)
+}
+
+func isServiceInstalled() bool {
+	exists := func(path string) bool {
+		_, err := os.Stat(path)
+		return err == nil
+	}
+	const unit = "/lib/systemd/system/egressd@.service"
+	return exists("/run/systemd/system") && (exists("/usr"+unit) || exists("/usr/local"+unit))
 }
 
 // Remove undoes Add.
@@ -159,9 +171,14 @@ func MayChange(pid, uid int) error {
 	}
 	guard, found, err := Over(pid)
 	if found {
-		return fmt.Errorf("a process under the guard on %s cannot do this: run it from outside", guard.Name)
+		return InsideError(guard)
 	}
 	return err
+}
+
+// InsideError is the refusal for a process that is under that guard.
+func InsideError(guard Entry) error {
+	return fmt.Errorf("a process under the guard on %s cannot do this: run it from outside", guard.DisplayName())
 }
 
 // ShareWithReaders gives a file to ReadersGroup, if this machine has it, and sets its mode.
