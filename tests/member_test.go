@@ -7,8 +7,6 @@ import (
 	"strings"
 	"testing"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/egressd/egressd/packaging"
 	"github.com/egressd/egressd/tests/lab"
 )
@@ -30,8 +28,6 @@ type person struct {
 
 func newMemberLab(t *testing.T) memberLab {
 	m := memberLab{sandboxLab: newSandboxLab(t)}
-	m.check(unix.Mount("tmpfs", "/var/lib", "tmpfs", 0, "mode=755"))
-	t.Cleanup(func() { m.check(unix.Unmount("/var/lib", unix.MNT_DETACH)) })
 	m.Outside.Shell("sed -i /^egressd:/d /etc/group; echo egressd:x:4800:alice,bob >>/etc/group").OK()
 	m.alice, m.bob, m.guest = m.addPerson("alice", 4801), m.addPerson("bob", 4802), m.addPerson("guest", 4803)
 	rules := strings.ReplaceAll(readText(t, "../packaging/sudoers"), packaging.Binary, lab.Binary())

@@ -149,12 +149,12 @@ func answer(cmd *cobra.Command, guard registry.Entry, host string, c choice) (bo
 // restOfRun is longer than any run, and a run's temporary rules end with it.
 const restOfRun = 365 * 24 * time.Hour
 
-// remember puts a lasting answer in the list that the caller may change: for root the guard's
-// policy file, and for a member the project's.
+// remember puts a lasting answer in the list that the caller may change: the project's for a
+// member and wherever the caller has trusted one, and otherwise the guard's policy file.
 func remember(cmd *cobra.Command, guard registry.Entry, rule policy.Rule, list policy.List) error {
 	owner, _ := guard.Owner()
 	switch {
-	case os.Geteuid() == 0:
+	case os.Geteuid() == 0 && (!isOwnRun(guard) || !hasTrustedCopy(owner)):
 		e := editor{guard: guardFlag{spec: guard.Name, given: true}}
 		return e.apply(cmd, config.Change{Add: &rule, To: list})
 	case owner.Project != "":

@@ -3,12 +3,9 @@ package main
 import (
 	"errors"
 	"os"
-	"slices"
 
 	"github.com/spf13/cobra"
 
-	"github.com/egressd/egressd/cgroup"
-	"github.com/egressd/egressd/internal/event/history"
 	"github.com/egressd/egressd/internal/registry"
 	"github.com/egressd/egressd/internal/sandbox"
 )
@@ -93,15 +90,4 @@ func (f *runFlags) check(cmd *cobra.Command, args []string) error {
 		return registry.CheckRunName(f.name)
 	}
 	return nil
-}
-
-// sandboxSpec is what every run asks of the sandbox.
-func (f *runFlags) sandboxSpec(cmd *cobra.Command, args []string, group cgroup.Group) sandbox.Spec {
-	return sandbox.Spec{
-		Args: args, User: f.user, Group: group,
-		EditEnv: func(env []string) []string { return slices.DeleteFunc(env, isArgument) },
-		// The command has its user's id, with which it could read the history of other runs.
-		Emptied: []string{history.Root},
-		Notify:  func(message string) { tell(cmd.ErrOrStderr(), "%s", message) },
-	}
 }

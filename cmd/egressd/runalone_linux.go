@@ -9,7 +9,6 @@ import (
 	"github.com/egressd/egressd/cgroup"
 	"github.com/egressd/egressd/internal/advice"
 	"github.com/egressd/egressd/internal/advice/report"
-	"github.com/egressd/egressd/internal/config/trust"
 	"github.com/egressd/egressd/internal/daemon"
 	"github.com/egressd/egressd/internal/event"
 	"github.com/egressd/egressd/internal/guard"
@@ -35,7 +34,10 @@ func (f *runFlags) runAlone(cmd *cobra.Command, args []string) (status int, err 
 		return exitRunFailed, err
 	}
 	o.ReadOnce = len(owner.ReadOnce) == len(o.Loaded.Files) && owner.Project == ""
-	o.Sources = f.policy.Sources
+	o.Sources, o.Secret = f.policy.Sources, secretsOf(user, owner)
+	if o.Logins, err = f.logins(user); err != nil {
+		return exitRunFailed, err
+	}
 	file, err := openReport(user, f.reportPath)
 	if err != nil {
 		return exitRunFailed, err
@@ -56,10 +58,12 @@ func (f *runFlags) runAlone(cmd *cobra.Command, args []string) (status int, err 
 		return exitRunFailed, errors.Join(err, o.Group.Destroy(), entry.Remove())
 	}
 	tellAll(cmd.ErrOrStderr(), policyWarnings(o.Loaded, served.Guard().Policy()))
-
-	spec := f.sandboxSpec(cmd, args, o.Group)
-	spec.Hidden, spec.Rescan, spec.Continued = served.Guard().Exits(), served.Guard().Exits, entry.AwaitResume
-	status, err = sandbox.Run(spec)
+	spec, err := f.sandboxSpec(cmd, args, user, served.Guard().Trust())
+	spec.Group, spec.Continued = o.Group, entry.AwaitResume
+	status, err = exitRunFailed, errors.Join(err, checkSecrets(cmd.ErrOrStderr(), served.Guard().SecretsErr()))
+	if err == nil {
+		status, err = sandbox.Run(spec)
+	}
 	// The guard goes only once nothing is left that it would set free.
 	endErr := o.Group.Destroy()
 	d.Close()
@@ -77,7 +81,7 @@ func (f *runFlags) runAlone(cmd *cobra.Command, args []string) (status int, err 
 func (f *runFlags) aim(user caller, owner registry.Owner) advice.Aim {
 	aim := f.policy.aim
 	aim.Member = user.isMember
-	if _, err := trust.Of(owner.UID).Copy(owner.Project); err == nil || user.isMember {
+	if hasTrustedCopy(owner) || user.isMember {
 		aim.Project = owner.Project
 	}
 	return aim

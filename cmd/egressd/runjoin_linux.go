@@ -11,8 +11,7 @@ import (
 
 	"github.com/egressd/egressd/cgroup"
 	"github.com/egressd/egressd/internal/advice"
-	"github.com/egressd/egressd/internal/control"
-	"github.com/egressd/egressd/internal/host/unixsockets"
+	"github.com/egressd/egressd/internal/guard"
 	"github.com/egressd/egressd/internal/registry"
 	"github.com/egressd/egressd/internal/sandbox"
 )
@@ -98,15 +97,15 @@ func (f *runFlags) enter(cmd *cobra.Command, entry registry.Entry, args []string
 	if err != nil {
 		return exitRunFailed, err
 	}
-	spec := f.sandboxSpec(cmd, args, group)
-	spec.Shared = true
-	spec.Rescan = func() []string {
-		reply, _ := control.Call(entry, control.Request{Op: control.OpExits}) // what is hidden stays so
-		return reply.Lines
+	trust, err := guard.ReadTrust(entry)
+	if err != nil {
+		return exitRunFailed, err
 	}
-	if spec.Hidden = spec.Rescan(); spec.Hidden == nil {
-		spec.Hidden = unixsockets.DefaultExits(group)
+	spec, err := f.sandboxSpec(cmd, args, user, trust)
+	if err != nil {
+		return exitRunFailed, err
 	}
+	spec.Group, spec.Shared = group, true
 	started := time.Now()
 	status, err := sandbox.Run(spec)
 	if err != nil || !f.wantsOutcome() {

@@ -162,3 +162,8 @@ func (p project) reloadRuns(cmd *cobra.Command) error {
 	}
 	return errors.Join(problems...)
 }
+
+func hasTrustedCopy(owner registry.Owner) bool {
+	_, err := trust.Of(owner.UID).Copy(owner.Project)
+	return err == nil
+}

@@ -1,0 +1,50 @@
+package main
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/egressd/egressd/internal/event/history"
+	"github.com/egressd/egressd/internal/gateway/inspect/trust"
+	"github.com/egressd/egressd/internal/sandbox"
+)
+
+// sandboxSpec is what a run asks of the sandbox. Under a guard that inspects, the command trusts
+// that guard's authority, and has placeholders for its secrets.
+func (f *runFlags) sandboxSpec(cmd *cobra.Command, args []string, c caller, guard trust.Guard) (sandbox.Spec, error) {
+	setup, err := guard.Setup(trust.Caller{Environ: slices.Clone(c.environ), Home: f.home(c), ReadFile: c.readFile})
+	// The sandbox sets HOME and its kin for --user, so only what the guard has changed is applied.
+	isChanged := differences(c.environ, setup.Environ)
+	added := slices.DeleteFunc(setup.Environ, func(variable string) bool { return !isChanged(variable) })
+	return sandbox.Spec{
+		Args: args, User: f.user, Files: setup.Files,
+		EditEnv: func(env []string) []string {
+			return slices.DeleteFunc(append(slices.DeleteFunc(env, isChanged), added...), isArgument)
+		},
+		// The command has its user's id, with which it could read the history of other runs.
+		Emptied: []string{history.Root},
+		Notify:  func(message string) { tell(cmd.ErrOrStderr(), "%s", message) },
+	}, err
+}
+
+// differences returns a test for whether two environments differ in the name of a NAME=value.
+func differences(before, after []string) func(variable string) bool {
+	nameOf := func(variable string) string {
+		name, _, _ := strings.Cut(variable, "=")
+		return name
+	}
+	values := map[string][2]string{}
+	for side, env := range [][]string{before, after} {
+		for _, variable := range env {
+			both := values[nameOf(variable)]
+			both[side] += variable + "\x00"
+			values[nameOf(variable)] = both
+		}
+	}
+	return func(variable string) bool {
+		both := values[nameOf(variable)]
+		return both[0] != both[1]
+	}
+}
