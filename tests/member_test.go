@@ -205,3 +205,43 @@ func TestAMemberCannotHoldBackRootsEdit(t *testing.T) {
 	inAlicesRun("project.test").Exits(6)
 	wantUnasked(t, m.Lab, "secret")
 }
+
+// rawRequest sends a request to a control socket, past the commands' own checks, and prints the reply.
+// With "handed", a child connects and stays alive without the connection, as would a process that
+// had been given the child's id.
+const rawRequest = `import os, socket, sys
+path, request, how = sys.argv[1:]
+conn, (ready, tell) = socket.socket(socket.AF_UNIX), os.pipe()
+if how != "handed":
+    conn.connect(path)
+elif os.fork() == 0:
+    conn.connect(path), conn.close(), os.write(tell, b"x"), os.close(1), os.close(2)
+    os.execvp("sleep", ["sleep", "60"])
+else:
+    os.read(ready, 1)
+conn.sendall(request.encode())
+print(conn.makefile().readline())`
+
+func TestTheDaemonItselfChecksWhoAsks(t *testing.T) {
+	m := newMemberLab(t)
+	run := m.alice.keepsRunning("", "secret.test")
+	sockets, err := filepath.Glob("/run/egressd/*/control.sock")
+	if err != nil || len(sockets) != 1 {
+		t.Fatalf("want one control socket, got %q, %v", sockets, err)
+	}
+	script := m.Write("request.py", rawRequest)
+	send := func(p person, op, how string) lab.Result {
+		return p.types(fmt.Sprintf(`python3 %s %s '{"Op":"%s","For":60000000000}' %s`, script, sockets[0], op, how))
+	}
+	service := person{m.alice.name, m.alice.app, m.Attach("exempt = [\"unix:/run/egressd/\"]").Cgroup}
+	for _, op := range []string{"pause", "status", "tail"} {
+		send(m.bob, op, "own").OK().Says("another user's run")
+		send(service, op, "own").OK().Says("under the guard")
+		send(m.alice, op, "handed").OK().Says("no longer holds")
+	}
+	send(m.alice, "stop", "own").OK().Says("needs root")
+	wantUnasked(t, m.Lab, "secret")
+
+	send(m.alice, "pause", "own").OK().Says("paused")
+	run.Wait().OK()
+}

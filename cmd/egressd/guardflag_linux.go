@@ -62,6 +62,9 @@ func (f *guardFlag) all() ([]registry.Entry, error) {
 	}
 	entry, err := f.named()
 	if err == nil && slices.Contains(registry.All(), entry) {
+		if entry.IsRun() && !maySteer(entry) {
+			return nil, fmt.Errorf("%s is another user's run", entry.Name)
+		}
 		return []registry.Entry{entry}, nil
 	}
 	guards = keep(guards, func(guard registry.Entry) bool { return guard.DisplayName() == strings.TrimSpace(f.spec) })
