@@ -10,6 +10,7 @@ import (
 	"github.com/rs/zerolog/diode"
 	"github.com/spf13/cobra"
 
+	"github.com/egressd/egressd/internal/control"
 	"github.com/egressd/egressd/internal/kube/api"
 	"github.com/egressd/egressd/internal/kube/node"
 )
@@ -17,7 +18,8 @@ import (
 const maxQueuedMessages = 4096
 
 func nodeCommand(s *settings) *cobra.Command {
-	o := node.Options{Version: version}
+	control.Version = version
+	var o node.Options
 	command := clusterCommand("node", "Guard the pods of this node", func(ctx context.Context, client *api.Client) error {
 		o.Client, o.Cluster, o.Namespace, o.Runtimes = client, s.cluster, s.namespace, s.runtimes
 		// A guard must never wait for its log.

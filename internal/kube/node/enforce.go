@@ -58,7 +58,7 @@ func (n *node) guard(p *pod, group cgroup.Group, pid int, layers []policy.Layer)
 	served, err := n.daemon.Add(guard.Options{
 		Group: group, Name: p.Namespace + "/" + p.Name, Loaded: config.Loaded{Layers: layers}, Host: host,
 		Small: true, Supplied: true, TakeOver: true, OnlyServed: true, NoHistory: true, Log: log, Hub: hub,
-		DNS: dns.Options{Search: n.searchList(p.Namespace)},
+		DNS:    dns.Options{Search: n.searchList(p.Namespace)},
 		Secret: func(s policy.Secret) (string, error) { return p.planned.Load().secret(s) },
 	})
 	if err != nil {
@@ -137,9 +137,7 @@ func (n *node) serveMetrics() error {
 	go func() {
 		err := metrics.ServeAll(listener, func() (states []metrics.State) {
 			for _, served := range n.daemon.Guards() {
-				state := served.Guard().Metrics()
-				state.Guard = served.Guard().Options().Name
-				states = append(states, state)
+				states = append(states, served.Guard().Metrics())
 			}
 			return states
 		})

@@ -18,6 +18,7 @@ import (
 	"github.com/rs/zerolog"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/egressd/egressd/internal/control"
 	"github.com/egressd/egressd/internal/daemon"
 	"github.com/egressd/egressd/internal/kube/api"
 	"github.com/egressd/egressd/internal/kube/resource"
@@ -44,7 +45,6 @@ type Options struct {
 	CgroupOnly bool
 	// Metrics is the address to serve them on. It opens once the running pods are guarded, so it is the probe too.
 	Metrics string
-	Version string
 	Log     zerolog.Logger
 }
 
@@ -133,7 +133,7 @@ func (n *node) serve(ctx context.Context, charge charge) error {
 				return err
 			}
 			ready = true
-			n.Log.Info().Str("version", n.Version).Msg("guarding this node's pods")
+			n.Log.Info().Str("version", control.Version).Msg("guarding this node's pods")
 		}
 		n.sweep()
 	}

@@ -32,16 +32,16 @@ func (v *view) planFor(namespace string, labels map[string]string) (p plan, err 
 	}
 	p.secrets = map[secretID]string{}
 	for _, selected := range p.policies {
+		if selected.Err != nil {
+			continue
+		}
 		for _, variable := range slices.Sorted(maps.Keys(selected.Secrets)) {
-			if selected.Err != nil {
-				break
-			}
-			value, err := v.secretValue(selected.Secrets[variable])
-			if errors.Is(err, api.ErrNotListed) {
+			switch value, err := v.secretValue(selected.Secrets[variable]); {
+			case errors.Is(err, api.ErrNotListed):
 				return plan{}, err
-			} else if err != nil {
+			case err != nil:
 				p.missing = errors.Join(p.missing, err)
-			} else {
+			default:
 				p.secrets[secretID{selected.String(), variable}] = value
 			}
 		}

@@ -19,7 +19,7 @@ import (
 	"github.com/egressd/egressd/policy"
 )
 
-// GuardLabel, with the value "on", has a namespace's pods guarded.
+// GuardLabel has a namespace's pods guarded if its value is "on".
 const GuardLabel = "egressd.io/guard"
 
 // Cluster is what a policy's meaning depends on besides its own text.

@@ -26,6 +26,7 @@ build_debs() {
 
 # build_containerd DIR DIGEST compiles the tools of the module beside this file, because Debian 12's
 # containerd has no NRI. DIGEST is that module's, so that a new version is built afresh.
+# shellcheck disable=SC2154 # the bed sets parts
 build_containerd() {
 	CGO_ENABLED=0 go -C "$parts/containerd" build -tags no_btrfs,no_devmapper,no_zfs -ldflags '-s -w' -o "$1/" tool
 }
