@@ -336,18 +336,6 @@ type GuardTrafficRow struct {
 	Name      [256]uint8
 }
 
-type GuardUnixPath struct {
-	_     structs.HostLayout
-	Bytes [112]uint8
-}
-
-type GuardUnixRule struct {
-	_       structs.HostLayout
-	Verdict uint8
-	Reason  uint8
-	Quiet   uint8
-}
-
 // Names of all BPF objects in the ELF.
 //
 // Used for safe lookups in a Collection or CollectionSpec.
@@ -375,7 +363,6 @@ const (
 	GuardMapTraffic        = "traffic"
 	GuardMapTrafficOpened  = "traffic_opened"
 	GuardMapTrafficTaken   = "traffic_taken"
-	GuardMapUnixRules      = "unix_rules"
 	GuardProgBind4         = "bind4"
 	GuardProgBind6         = "bind6"
 	GuardProgConnect4      = "connect4"
@@ -493,7 +480,6 @@ type GuardMapSpecs struct {
 	Traffic        *ebpf.MapSpec `ebpf:"traffic"`
 	TrafficOpened  *ebpf.MapSpec `ebpf:"traffic_opened"`
 	TrafficTaken   *ebpf.MapSpec `ebpf:"traffic_taken"`
-	UnixRules      *ebpf.MapSpec `ebpf:"unix_rules"`
 }
 
 // GuardVariableSpecs contains global variables before they are loaded into the kernel.
@@ -547,7 +533,6 @@ type GuardMaps struct {
 	Traffic        *ebpf.Map `ebpf:"traffic"`
 	TrafficOpened  *ebpf.Map `ebpf:"traffic_opened"`
 	TrafficTaken   *ebpf.Map `ebpf:"traffic_taken"`
-	UnixRules      *ebpf.Map `ebpf:"unix_rules"`
 }
 
 func (m *GuardMaps) Close() error {
@@ -575,7 +560,6 @@ func (m *GuardMaps) Close() error {
 		m.Traffic,
 		m.TrafficOpened,
 		m.TrafficTaken,
-		m.UnixRules,
 	)
 }
 

@@ -105,20 +105,6 @@ MAP(grants, HASH, struct grant_key, struct grant, 32768, BPF_F_NO_PREALLOC);
 // For each address, all its names' grants together: what connect can know before a name is shown.
 MAP(shared_grants, HASH, struct address, struct grant, 32768, BPF_F_NO_PREALLOC);
 
-// ---- Unix sockets that the policy does not simply allow.
-
-#define UNIX_PATH_SIZE 108
-
-struct unix_path {
-	__u8 bytes[UNIX_PATH_SIZE + 4];
-};
-
-struct unix_rule {
-	__u8 verdict, reason;
-	__u8 quiet; // libc probes it unasked
-};
-MAP(unix_rules, HASH, struct unix_path, struct unix_rule, 1 << 14, BPF_F_NO_PREALLOC);
-
 // ---- Network namespaces, by cookie.
 
 // The loopback port on which the daemon listens in each.

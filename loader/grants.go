@@ -45,7 +45,7 @@ func (g *Guard) PutGrants(grants iter.Seq[Grant]) error {
 			named.put(toGrantKey(grant.Name, grant.Addr), value)
 		}
 	}
-	if err := errors.Join(named.flush(), shared.flush()); err != nil {
+	if err := errors.Join(named.finish(), shared.finish()); err != nil {
 		return fmt.Errorf("write grants: %w", err)
 	}
 	return nil

@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 
 	"github.com/cilium/ebpf"
 
@@ -28,6 +29,8 @@ type Guard struct {
 	maps map[string]*ebpf.Map
 	// unmigrated says that the guard has the older schema, and the maps that it lacks are not pinned.
 	unmigrated bool
+	// verified has a spare's programs, until Load takes them.
+	verified atomic.Pointer[Programs]
 
 	sets  setStore
 	rules ruleTables
@@ -42,69 +45,92 @@ var smallSizes = map[string]uint32{
 	bpf.GuardMapGrants: 8192, bpf.GuardMapSharedGrants: 8192, bpf.GuardMapEvents: 128 << 10,
 	bpf.GuardMapClients: 1024, bpf.GuardMapExchanges: 512, bpf.GuardMapTrafficTaken: 1024,
 	bpf.GuardMapDaemonPorts: 64, bpf.GuardMapNoticed: 64, bpf.GuardMapDevices: 256, bpf.GuardMapLocalAddresses: 2048,
-	bpf.GuardMapOutsideNames: 1024, bpf.GuardMapUnixRules: 1024,
+	bpf.GuardMapOutsideNames: 1024,
 }
 
 // Create opens the named cgroup's guard, first pinning any map that it lacks. New maps refuse
 // everything. It attaches nothing, and leaves a guard of an older schema as it is until Migrate.
 // Processes must take turns to call it, as it may mount bpffs.
-func Create(name string) (*Guard, error) { return create(name, nil) }
+func Create(name string) (*Guard, error) { return create(name, false) }
 
 // CreateSmall is Create for one of very many guards, such as a pod's. It holds a quarter as many
-// grants and unread events.
-func CreateSmall(name string) (*Guard, error) { return create(name, smallSizes) }
+// grants and unread events. It takes a spare, if KeepSpares has one ready.
+func CreateSmall(name string) (*Guard, error) { return create(name, true) }
 
-func create(name string, sizes map[string]uint32) (*Guard, error) {
-	if err := mayLoad(); err != nil {
+func create(name string, small bool) (*Guard, error) {
+	dir, err := pinDir(name)
+	if err := cmp.Or(err, mayLoad()); err != nil {
 		return nil, err
 	}
 	if err := mountBPFFS(); err != nil {
 		return nil, err
 	}
-	return open(name, func(spec *ebpf.MapSpec, path string) (*ebpf.Map, error) {
+	if _, err := os.Stat(dir); small && errors.Is(err, fs.ErrNotExist) {
+		if g := takeSpare(); g != nil {
+			return g.pinSpare(dir)
+		}
+	}
+	return open(dir, func(spec *ebpf.MapSpec, path string) (*ebpf.Map, error) {
 		if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 			return nil, err
 		}
-		spec = spec.Copy()
-		spec.Pinning, spec.MaxEntries = ebpf.PinByName, cmp.Or(sizes[spec.Name], spec.MaxEntries)
+		spec = withSize(spec, small)
+		spec.Pinning = ebpf.PinByName
 		return ebpf.NewMapWithOptions(spec, ebpf.MapOptions{PinPath: filepath.Dir(path)})
 	})
 }
 
+// withSize returns a copy of a map's spec, for a small guard or a usual one.
+func withSize(spec *ebpf.MapSpec, small bool) *ebpf.MapSpec {
+	if spec = spec.Copy(); small {
+		spec.MaxEntries = cmp.Or(smallSizes[spec.Name], spec.MaxEntries)
+	}
+	return spec
+}
+
 // Open opens a guard that is already pinned, by this release or an older one.
 func Open(name string) (*Guard, error) {
-	return open(name, func(*ebpf.MapSpec, string) (*ebpf.Map, error) { return nil, ErrNotPinned })
+	dir, err := pinDir(name)
+	if err != nil {
+		return nil, err
+	}
+	return open(dir, func(*ebpf.MapSpec, string) (*ebpf.Map, error) { return nil, ErrNotPinned })
 }
 
 // open leaves it to missing to make a map that is not pinned at its path.
-func open(name string, missing func(spec *ebpf.MapSpec, path string) (*ebpf.Map, error)) (_ *Guard, err error) {
-	g := &Guard{maps: map[string]*ebpf.Map{}}
-	if g.dir, err = pinDir(name); err != nil {
+func open(dir string, missing func(spec *ebpf.MapSpec, path string) (*ebpf.Map, error)) (_ *Guard, err error) {
+	g := &Guard{dir: dir}
+	if g.unmigrated, err = hasOnlyOlderSchema(dir); err != nil {
 		return nil, err
 	}
-	if g.unmigrated, err = hasOnlyOlderSchema(g.dir); err != nil {
-		return nil, err
-	}
+	return g.withMaps(func(spec *ebpf.MapSpec) (*ebpf.Map, error) {
+		if g.unmigrated {
+			return g.carryOver(spec)
+		}
+		path := filepath.Join(dir, mapsFolder, spec.Name)
+		if m, err := ebpf.LoadPinnedMap(path, nil); !errors.Is(err, fs.ErrNotExist) {
+			return m, err
+		}
+		return missing(spec, path)
+	})
+}
+
+// withMaps completes a new Guard with the maps that get returns.
+func (g *Guard) withMaps(get func(*ebpf.MapSpec) (*ebpf.Map, error)) (*Guard, error) {
 	spec, err := compiled()
 	if err != nil {
 		return nil, err
 	}
-	for _, mapName := range pinnedMaps(spec) {
-		var m *ebpf.Map
-		path := filepath.Join(g.dir, mapsFolder, mapName)
-		if g.unmigrated {
-			m, err = g.carryOver(spec.Maps[mapName])
-		} else if m, err = ebpf.LoadPinnedMap(path, nil); errors.Is(err, fs.ErrNotExist) {
-			m, err = missing(spec.Maps[mapName], path)
-		}
+	g.maps = map[string]*ebpf.Map{}
+	for _, name := range pinnedMaps(spec) {
+		m, err := get(spec.Maps[name])
 		if err != nil {
-			g.Close()
-			if errors.Is(err, ErrNotPinned) {
+			if g.Close(); errors.Is(err, ErrNotPinned) {
 				return nil, err
 			}
-			return nil, explainFailure(fmt.Errorf("open the BPF map %s: %w", mapName, err))
+			return nil, explainFailure(fmt.Errorf("open the BPF map %s: %w", name, err))
 		}
-		g.maps[mapName] = m
+		g.maps[name] = m
 	}
 	g.sets.ports = g.maps[bpf.GuardMapPorts]
 	return g, nil
@@ -124,6 +150,9 @@ func pinnedMaps(spec *ebpf.CollectionSpec) []string {
 // Close releases the handle. The guard stays in force.
 func (g *Guard) Close() {
 	g.query.close()
+	if programs := g.verified.Swap(nil); programs != nil {
+		programs.Close()
+	}
 	for _, m := range g.maps {
 		m.Close()
 	}

@@ -1,13 +1,19 @@
 package loader
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/cilium/ebpf"
+	"golang.org/x/sync/errgroup"
 )
 
-// batchSize is how many entries one system call reads or writes.
-const batchSize = 256
+const (
+	// batchSize is how many entries one system call reads or writes.
+	batchSize = 256
+	// maxWriters is how many of a batch's calls run at once.
+	maxWriters = 4
+)
 
 // eachInBatches visits what a map's BatchLookup or BatchLookupAndDelete returns. Unlike each, it
 // does not start again when a program changes the map meanwhile.
@@ -26,28 +32,37 @@ func eachInBatches[K, V any](read func(*ebpf.MapBatchCursor, any, any, *ebpf.Bat
 	}
 }
 
-// batch gathers writes to a map. After a failure it writes no more.
+// batch gathers writes to a map, each for another key. It hands every full batch to the kernel in
+// the background, so that a long list is written on several processors while it is still being made.
 type batch[K, V any] struct {
-	to     *ebpf.Map
-	keys   []K
-	values []V
-	err    error
+	to      *ebpf.Map
+	keys    []K
+	values  []V
+	writing errgroup.Group
+	limited bool
 }
 
 func (b *batch[K, V]) put(key K, value V) {
 	if b.keys, b.values = append(b.keys, key), append(b.values, value); len(b.keys) == batchSize {
-		b.err = b.flush()
+		if !b.limited {
+			b.limited = true
+			b.writing.SetLimit(maxWriters)
+		}
+		keys, values := b.keys, b.values
+		b.writing.Go(func() error { return b.write(keys, values) })
+		b.keys, b.values = make([]K, 0, batchSize), make([]V, 0, batchSize)
 	}
 }
 
-// flush writes what remains, and returns the first failure.
-func (b *batch[K, V]) flush() error {
-	if len(b.keys) > 0 && b.err == nil {
-		_, b.err = b.to.BatchUpdate(b.keys, b.values, nil)
+func (b *batch[K, V]) write(keys []K, values []V) (err error) {
+	if len(keys) > 0 {
+		_, err = b.to.BatchUpdate(keys, values, nil)
 	}
-	b.keys, b.values = b.keys[:0], b.values[:0]
-	return b.err
+	return err
 }
+
+// finish writes what remains, and waits for the rest.
+func (b *batch[K, V]) finish() error { return cmp.Or(b.write(b.keys, b.values), b.writing.Wait()) }
 
 // each visits every entry of a map.
 func each[K, V any](m *ebpf.Map, visit func(K, V)) error {

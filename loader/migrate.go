@@ -132,20 +132,7 @@ func (g *Guard) convertClients() error {
 
 func (g *Guard) pinInScratch() error {
 	scratch := filepath.Join(g.dir, scratchFolder)
-	if err := errors.Join(os.RemoveAll(scratch), os.Mkdir(scratch, 0o700)); err != nil {
-		return err
-	}
-	for name, m := range g.maps {
-		// Pin would move the older schema's pin, which a clone knows nothing of.
-		clone, err := m.Clone()
-		if err != nil {
-			return err
-		}
-		if err := errors.Join(clone.Pin(filepath.Join(scratch, name)), clone.Close()); err != nil {
-			return err
-		}
-	}
-	return nil
+	return errors.Join(os.RemoveAll(scratch), g.pinMaps(scratch))
 }
 
 // publishScratch fails if another process has migrated the guard since this one opened it.

@@ -72,6 +72,23 @@ func hasOnlyOlderSchema(dir string) (bool, error) {
 	return older && !current, nil
 }
 
+// pinMaps pins every map in a new folder, and leaves any pin that it has elsewhere.
+func (g *Guard) pinMaps(folder string) error {
+	if err := os.MkdirAll(folder, 0o700); err != nil {
+		return fmt.Errorf("make the guard's folder: %w", err)
+	}
+	for name, m := range g.maps {
+		clone, err := m.Clone() // whose Pin does not move the map's own
+		if err == nil {
+			err = errors.Join(clone.Pin(filepath.Join(folder, name)), clone.Close())
+		}
+		if err != nil {
+			return fmt.Errorf("pin the BPF map %s: %w", name, err)
+		}
+	}
+	return nil
+}
+
 func mountBPFFS() error {
 	if isBPFFS() {
 		return nil

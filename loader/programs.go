@@ -8,8 +8,6 @@ import (
 	"sync"
 
 	"github.com/cilium/ebpf"
-	"github.com/cilium/ebpf/asm"
-	"github.com/cilium/ebpf/btf"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/egressd/egressd/bpf"
@@ -27,8 +25,11 @@ type Programs struct {
 
 // Load has the kernel verify the programs. It changes nothing that is in force.
 func (g *Guard) Load() (*Programs, error) {
+	if programs := g.verified.Swap(nil); programs != nil {
+		return programs, nil
+	}
 	var names []string
-	for _, hook := range supportedHooks() {
+	for _, hook := range slices.Backward(supportedHooks()) { // the last take longest
 		names = append(names, hook.name)
 	}
 	programs, err := g.load(names...)
@@ -52,18 +53,13 @@ func (g *Guard) load(names ...string) (_ *Programs, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("make the BPF programs' constants: %w", err)
 	}
-	kernelTypes := sync.OnceValues(btf.LoadKernelSpec)
-	if !Supported().ReadsKernel {
-		// The reads are then dead code, and need no offsets from a kernel that may have no BTF.
-		kernelTypes = func() (*btf.Spec, error) { return spec.Types, nil }
-	}
 	programs := &Programs{g, collection, map[string]ebpf.AttachType{}}
 	var loading errgroup.Group
 	var mu sync.Mutex
 	for _, name := range names {
 		programs.hookTypes[name] = spec.Programs[name].AttachType
 		loading.Go(func() error {
-			program, err := g.loadProgram(spec.Programs[name].Copy(), collection.Maps, kernelTypes)
+			program, err := g.loadProgram(spec, name, collection.Maps)
 			if err != nil {
 				return fmt.Errorf("load the BPF program %s: %w", name, err)
 			}
@@ -88,7 +84,11 @@ func (g *Guard) unpinnedMaps(whole *ebpf.CollectionSpec) (*ebpf.Collection, erro
 	return ebpf.NewCollection(&spec)
 }
 
-func (g *Guard) loadProgram(spec *ebpf.ProgramSpec, unpinned map[string]*ebpf.Map, kernelTypes func() (*btf.Spec, error)) (_ *ebpf.Program, err error) {
+func (g *Guard) loadProgram(whole *ebpf.CollectionSpec, name string, unpinned map[string]*ebpf.Map) (*ebpf.Program, error) {
+	spec, err := relocated(whole, name)
+	if err != nil {
+		return nil, err
+	}
 	for i := range spec.Instructions {
 		if instruction := &spec.Instructions[i]; instruction.IsLoadFromMap() {
 			if err := instruction.AssociateMap(cmp.Or(g.maps[instruction.Reference()], unpinned[instruction.Reference()])); err != nil {
@@ -96,12 +96,5 @@ func (g *Guard) loadProgram(spec *ebpf.ProgramSpec, unpinned map[string]*ebpf.Ma
 			}
 		}
 	}
-	// Naming the types keeps the library from reading those of every module as well.
-	var options ebpf.ProgramOptions
-	if slices.ContainsFunc(spec.Instructions, func(i asm.Instruction) bool { return btf.CORERelocationMetadata(&i) != nil }) {
-		if options.KernelTypes, err = kernelTypes(); err != nil {
-			return nil, err
-		}
-	}
-	return ebpf.NewProgramWithOptions(spec, options)
+	return ebpf.NewProgram(spec)
 }

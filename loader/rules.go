@@ -136,5 +136,5 @@ func (g *Guard) writeRules(half uint8, present, wanted ruleTable) error {
 			writes.put(key, rule)
 		}
 	}
-	return writes.flush()
+	return writes.finish()
 }

@@ -97,29 +97,6 @@ func (g *Guard) Settings() (Settings, error) {
 	}, err
 }
 
-// UnixRule is what happens to a connection to one Unix socket.
-type UnixRule struct {
-	Verdict policy.Verdict
-	Reason  policy.Reason
-	Quiet   bool // it makes no event
-}
-
-// SetUnixRules replaces the rules for Unix sockets, by path as typed. "@" starts an abstract name.
-func (g *Guard) SetUnixRules(rules map[string]UnixRule) error {
-	wanted := make(map[bpf.GuardUnixPath]bpf.GuardUnixRule, len(rules))
-	for path, rule := range rules {
-		var key bpf.GuardUnixPath
-		if copy(key.Bytes[:], path); key.Bytes[0] == '@' {
-			key.Bytes[0] = 0
-		}
-		wanted[key] = bpf.GuardUnixRule{Verdict: uint8(rule.Verdict), Reason: uint8(rule.Reason), Quiet: toFlag(rule.Quiet)}
-	}
-	if err := replace(g.maps[bpf.GuardMapUnixRules], wanted, func(bpf.GuardUnixPath) bool { return true }); err != nil {
-		return fmt.Errorf("write the Unix socket rules: %w", err)
-	}
-	return nil
-}
-
 // Clear makes a guard that has no daemon refuse everything, as a new one does.
 func (g *Guard) Clear() error {
 	if err := g.Migrate(); err != nil {

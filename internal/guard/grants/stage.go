@@ -98,25 +98,3 @@ func (s *Staged) abort() {
 		t.views[1-t.live] = nil
 	}
 }
-
-// Adopt is Open and Rewrite.
-func Adopt(kernel *loader.Guard, p *policy.Policy) (*Table, error) {
-	t, err := Open(kernel)
-	if err != nil {
-		return nil, err
-	}
-	return t, t.Rewrite(p)
-}
-
-// Rewrite stages and commits p, for the daemon that the kernel knows.
-func (t *Table) Rewrite(p *policy.Policy) error {
-	settings, err := t.kernel.Settings()
-	if err != nil {
-		return err
-	}
-	staged, err := t.Stage(p, settings.Daemon)
-	if err != nil {
-		return err
-	}
-	return staged.Commit()
-}
