@@ -115,10 +115,12 @@ func (m *machineHooks) enrol(g *Guard, cgroupPath string, cgroupID uint64) (Leve
 	}
 	place := machine.HooksPlace{Parent: parent.Ino}
 	copy(place.Name[:], filepath.Base(cgroupPath))
+	marks := m.maps[machine.HooksMapEverGuarded]
 	// The maps first: an entry without them would refuse what the rules open.
 	return level, errors.Join(
 		putMap(m.maps[machine.HooksMapRulesOf], entry.Slot, g.maps[bpf.GuardMapSocketRules]),
 		putMap(m.maps[machine.HooksMapEventsOf], entry.Slot, g.maps[bpf.GuardMapLocalEvents]),
+		marks.Put(uint32(cgroupID%uint64(marks.MaxEntries())), uint32(1)),
 		m.maps[machine.HooksMapPlaces].Put(&place, &entry),
 		m.maps[machine.HooksMapGuards].Put(cgroupID, &entry),
 		removeWhere(m.maps[machine.HooksMapGuards], func(id uint64, old machine.HooksGuard) bool { return old.Slot == entry.Slot && id < cgroupID }),

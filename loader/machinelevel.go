@@ -15,7 +15,7 @@ import (
 	"github.com/egressd/egressd/bpf"
 )
 
-// CgroupOnlyFile, if it exists, keeps egressd to hooks on each guard's own cgroup.
+// CgroupOnlyFile keeps egressd to hooks on each guard's own cgroup, if it exists.
 const CgroupOnlyFile = "/etc/egressd/cgroup-only"
 
 // Level says which hooks close a guard's ways out through this machine.

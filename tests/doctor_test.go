@@ -88,3 +88,12 @@ func TestDoctorFailsABrokenGuard(t *testing.T) {
 	must(t, os.Remove(pins[0]))
 	l.Egressd("doctor").Exits(1).Says("not on the cgroup: egress", "egressd attach")
 }
+
+func TestDoctorAndStatusGiveTheLevelAndAStaleFile(t *testing.T) {
+	l := lab.New(t)
+	guard := l.Attach("")
+	guard.Control("status", "--json").OK().Says(`"enforcement":"cgroup-only"`)
+	l.Write(guard.File, list("deny", "later.test"))
+	result := l.Egressd("doctor", "--json").Says("the level is cgroup-only", lab.CgroupOnlyFile+" exists")
+	wantLevel(t, doctorFindings(t, result, guard.Name), "warn", "level", "stale")
+}

@@ -87,6 +87,6 @@ func TestStatusNoticesALostHook(t *testing.T) {
 	l := lab.New(t)
 	guard := l.Attach("")
 	guard.Control("status").OK()
-	l.Outside.Shell("bpftool link detach pinned $(ls /sys/fs/bpf/egressd/*/link_* | head -n 1)").OK()
+	l.Outside.Shell("bpftool link detach pinned /sys/fs/bpf/egressd/*/link_connect4").OK()
 	guard.Control("status").Exits(1)
 }

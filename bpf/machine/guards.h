@@ -39,6 +39,21 @@ struct {
 	__uint(map_flags, BPF_F_NO_PREALLOC);
 } places SEC(".maps");
 
+// Set for the low bits of each id that has ever been in guards. Most processes are in no guard, and an
+// array tells them so in a fraction of a hash table's time.
+#define ID_BITS 0x3fff
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__type(key, __u32);
+	__type(value, __u32);
+	__uint(max_entries, ID_BITS + 1);
+} ever_guarded SEC(".maps");
+
+static __always_inline __u32 *mark_of(__u64 id)
+{
+	return bpf_map_lookup_elem(&ever_guarded, &(__u32){id & ID_BITS});
+}
+
 // Set once any guarded cgroup has been made again. Until then, making an IP socket needs no search.
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
@@ -154,7 +169,9 @@ static __always_inline bool is_refused(int (*judge)(__u64, int, const struct cal
 
 		if (!id)
 			break;
-		if (judge(id, depth, &call))
+		__u32 *mark = mark_of(id);
+
+		if (mark && *mark && judge(id, depth, &call))
 			return true;
 	}
 	return false;

@@ -98,6 +98,7 @@ type HooksSocketRule struct {
 const (
 	HooksMapAnyRemade          = "any_remade"
 	HooksMapEventsOf           = "events_of"
+	HooksMapEverGuarded        = "ever_guarded"
 	HooksMapGuards             = "guards"
 	HooksMapPlaces             = "places"
 	HooksMapRulesOf            = "rules_of"
@@ -173,11 +174,12 @@ type HooksProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type HooksMapSpecs struct {
-	AnyRemade *ebpf.MapSpec `ebpf:"any_remade"`
-	EventsOf  *ebpf.MapSpec `ebpf:"events_of"`
-	Guards    *ebpf.MapSpec `ebpf:"guards"`
-	Places    *ebpf.MapSpec `ebpf:"places"`
-	RulesOf   *ebpf.MapSpec `ebpf:"rules_of"`
+	AnyRemade   *ebpf.MapSpec `ebpf:"any_remade"`
+	EventsOf    *ebpf.MapSpec `ebpf:"events_of"`
+	EverGuarded *ebpf.MapSpec `ebpf:"ever_guarded"`
+	Guards      *ebpf.MapSpec `ebpf:"guards"`
+	Places      *ebpf.MapSpec `ebpf:"places"`
+	RulesOf     *ebpf.MapSpec `ebpf:"rules_of"`
 }
 
 // HooksVariableSpecs contains global variables before they are loaded into the kernel.
@@ -212,17 +214,19 @@ func (o *HooksObjects) Close() error {
 //
 // It can be passed to LoadHooksObjects or ebpf.CollectionSpec.LoadAndAssign.
 type HooksMaps struct {
-	AnyRemade *ebpf.Map `ebpf:"any_remade"`
-	EventsOf  *ebpf.Map `ebpf:"events_of"`
-	Guards    *ebpf.Map `ebpf:"guards"`
-	Places    *ebpf.Map `ebpf:"places"`
-	RulesOf   *ebpf.Map `ebpf:"rules_of"`
+	AnyRemade   *ebpf.Map `ebpf:"any_remade"`
+	EventsOf    *ebpf.Map `ebpf:"events_of"`
+	EverGuarded *ebpf.Map `ebpf:"ever_guarded"`
+	Guards      *ebpf.Map `ebpf:"guards"`
+	Places      *ebpf.Map `ebpf:"places"`
+	RulesOf     *ebpf.Map `ebpf:"rules_of"`
 }
 
 func (m *HooksMaps) Close() error {
 	return _HooksClose(
 		m.AnyRemade,
 		m.EventsOf,
+		m.EverGuarded,
 		m.Guards,
 		m.Places,
 		m.RulesOf,

@@ -126,12 +126,14 @@ int hold_remade_cgroup(__u64 *args)
 	bpf_probe_read_kernel_str(place.name, sizeof(place.name), BPF_CORE_READ(made, kn, name));
 	struct guard *guard = bpf_map_lookup_elem(&places, &place);
 	__u32 *any = bpf_map_lookup_elem(&any_remade, &(__u32){0});
+	__u64 id = BPF_CORE_READ(made, kn, id);
+	__u32 *mark = mark_of(id);
 
-	if (!guard || !any)
+	if (!guard || !any || !mark)
 		return 0;
 	bpf_map_delete_elem(&guards, &guard->id);
-	guard->id = BPF_CORE_READ(made, kn, id);
-	guard->remade = *any = true;
+	guard->id = id;
+	guard->remade = *any = *mark = true;
 	bpf_map_update_elem(&guards, &guard->id, guard, BPF_ANY);
 	return 0;
 }

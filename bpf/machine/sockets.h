@@ -53,8 +53,12 @@ int unix_stream_connect(__u64 *args)
 SEC("lsm/unix_may_send")
 int unix_may_send(__u64 *args)
 {
-	struct sock *peer = ((struct socket *)args[1])->sk;
+	struct sock *own = ((struct socket *)args[0])->sk, *peer = ((struct socket *)args[1])->sk;
+	struct unix_sock *sender = own ? bpf_skc_to_unix_sock(own) : NULL;
 
+	// A connected socket was judged when it connected, which also comes here.
+	if (sender && sender->peer == peer)
+		return 0;
 	return is_refused(judge_unix, (struct call){.first = (__u64)peer}) ? -EPERM : 0;
 }
 

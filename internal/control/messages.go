@@ -23,7 +23,6 @@ const (
 	OpTail      Op = "tail" // events follow the reply
 	OpExplain   Op = "explain"
 	OpSuggest   Op = "suggest"
-	OpExits     Op = "exits"
 	OpQuestions Op = "questions"
 )
 
@@ -49,7 +48,7 @@ const (
 // OnlyReads reports whether the operation changes nothing.
 func (op Op) OnlyReads() bool {
 	switch op {
-	case OpFile, OpStatus, OpTail, OpExplain, OpSuggest, OpExits, OpQuestions:
+	case OpFile, OpStatus, OpTail, OpExplain, OpSuggest, OpQuestions:
 		return true
 	default:
 		return false
@@ -61,6 +60,7 @@ type Request struct {
 	Op      Op
 	By      string        `json:",omitempty"` // who asks for a change; only root's word is taken
 	All     bool          `json:",omitempty"` // OpTail: allowed connections too
+	Brief   bool          `json:",omitempty"` // OpStatus: only the start of each long list
 	Targets []string      `json:",omitempty"` // OpExplain
 	Since   time.Time     `json:",omitzero"`  // OpSuggest
 	Rule    string        `json:",omitempty"` // OpApprove, OpRefuse
@@ -101,7 +101,7 @@ type Reply struct {
 	// SettlesIn, for OpUpgrade, is a process that is about to take the guard back from Successor.
 	SettlesIn, Successor int `json:",omitempty"`
 
-	Lines    []string `json:",omitempty"` // for people: what changed; OpExits: paths; OpSuggest: the policy
+	Lines    []string `json:",omitempty"` // for people: what changed; OpSuggest: the policy
 	Warnings []string `json:",omitempty"`
 
 	// PID is the daemon's process, as the kernel told the client.

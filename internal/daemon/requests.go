@@ -29,15 +29,17 @@ func (h handler) Handle(peer control.Peer, request control.Request) (reply contr
 	case control.OpFile:
 		reply.File, reply.Started = g.Files(), g.Started()
 	case control.OpStatus:
-		if reply.Status, err = g.Status(); err == nil {
+		describe := g.Status
+		if request.Brief {
+			describe = g.BriefStatus
+		}
+		if reply.Status, err = describe(); err == nil {
 			reply.Status.Daemon.Goroutines, reply.Status.Daemon.LiveBytes = runtime.NumGoroutine(), liveBytes()
 		}
 	case control.OpExplain:
 		reply.Explanations, err = g.Explain(request.Targets)
 	case control.OpSuggest:
 		reply.Lines, err = g.Suggest(request.Since)
-	case control.OpExits:
-		reply.Lines = g.Exits()
 	case control.OpQuestions:
 		reply.Questions = g.Questions()
 	case control.OpReload:

@@ -38,9 +38,11 @@ func (r *report) examineGuard(guard registry.Entry) {
 	case status.Mode == policy.ModeAudit || status.Mode == policy.ModeOff:
 		r.add("mode", Warn, "the mode is "+status.Mode.String()+", so unlisted hosts are open", "run `sudo egressd lock`")
 	}
-	_, err = control.Call(guard, control.Request{Op: control.OpStatus})
+	reply, err := control.Call(guard, control.Request{Op: control.OpStatus, Brief: true})
 	if err != nil {
 		r.add("daemon", Fail, "its daemon is not running, so lookups fail", restart)
+	} else if reply.Status.Stale {
+		r.add("stale", Warn, "a policy file has changed since it was read, and the change is not loaded", "run `sudo egressd reload`")
 	}
 	r.require("proof", r.proveLiveGuard(group, status, err == nil))
 }

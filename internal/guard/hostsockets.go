@@ -126,7 +126,7 @@ func (g *Guard) reportStopped(name string, pid int, held container.Capabilities,
 	g.publishEvent(event.Event{Reason: policy.ReasonCapability, Host: held.String(), Holder: name, PID: uint32(pid)})
 }
 
-func (g *Guard) isOwnSocket(path string) bool { return !unixsockets.IsExit(g.cgroup(), path) }
+func (g *Guard) isOwnSocket(path string) bool { return unixsockets.IsOwn(g.cgroup(), path) }
 
 func (g *Guard) hostSocketWarnings() []string {
 	if names := g.hostSockets.rawHolders.Load(); names != nil && len(*names) > 0 {
@@ -135,6 +135,3 @@ func (g *Guard) hostSocketWarnings() []string {
 	}
 	return nil
 }
-
-// Exits is unused by the sandbox, which reads the guard's pinned rules.
-func (g *Guard) Exits() []string { return nil }

@@ -48,6 +48,7 @@ func (e Entry) Inspect(kernel *loader.Guard) (*control.Status, error) {
 		Counters: control.Counters{Allowed: counters.Allowed, Lost: counters.Lost},
 	}
 	status.Hooks, status.MissingHooks = kernel.Hooks(group.ID)
+	status.Enforcement = kernel.Level().String()
 	status.Enforcing = len(status.MissingHooks) == 0
 	if status.Paused = settings.PauseUntil > boottime.Now(); status.Paused {
 		status.PausedUntil = boottime.Wall(settings.PauseUntil).Round(time.Second)

@@ -43,9 +43,6 @@ type Spec struct {
 	// Shared says that others use Group too, so the command gets a group of its
 	// own below it for as long as it runs.
 	Shared bool
-	// Hidden and Rescan are unused: the sandbox reads the guard's pinned rules.
-	Hidden []string
-	Rescan func() []string
 	// EditEnv, if set, turns the caller's environment into the command's. No process
 	// that the command can see in /proc has a value that it took out.
 	EditEnv func(env []string) []string

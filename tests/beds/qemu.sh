@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # Boots a Debian kernel under QEMU with no network device. Sourced after cache.sh.
 # In the guest, ttyS0 is standard output and ttyS1 takes the exit status.
+# With BED_COUNT set, the guest's clock counts instructions.
 # BED_APPEND adds to the kernel's command line. With egressd.machine-hooks there, labs and beds in
 # the guest go without /etc/egressd/cgroup-only.
 
@@ -40,7 +41,7 @@ boot() {
 	END
 	(cd "$initrd" && find . | cpio --create --format=newc --quiet) >"$initrd.cpio"
 
-	timeout --foreground "${BED_TIMEOUT:-600}" qemu-system-x86_64 -accel "${BED_ACCEL:-tcg}" -cpu max -m 2G \
+	timeout --foreground "${BED_TIMEOUT:-600}" qemu-system-x86_64 -accel "${BED_ACCEL:-tcg}" -cpu max -m 2G ${BED_COUNT:+-icount shift=0} \
 		-nodefaults -display none -nic none -serial stdio -serial "file:$initrd.status" \
 		-kernel "$linux/vmlinuz" -initrd "$initrd.cpio" \
 		-append "console=ttyS0 quiet loglevel=1 panic=-1 mitigations=off cryptomgr.notests systemd.show_status=0 ${BED_APPEND:-}" \

@@ -1,6 +1,6 @@
 GUEST = .cache/guest
 
-.PHONY: test-guests guest-programs
+.PHONY: test-guests bench-guests guest-programs
 
 guest-programs: build
 	$(GO) test -c -tags guest -ldflags '-s -w' -o $(GUEST)/guest.test ./tests/guest
@@ -10,3 +10,6 @@ guest-programs: build
 # GUESTS narrows it: make test-guests GUESTS=6.12:lsm
 test-guests: beds guest-programs ## Test the machine-wide hooks at each level, under QEMU
 	$(AS_ROOT) "GUESTS=$(GUESTS)" tests/guest/run $(GUEST) bin/egressd $(TESTFLAGS:-v=-test.v)
+
+bench-guests: beds guest-programs ## Count the instructions that those hooks cost a process outside every guard
+	$(AS_ROOT) BED_COUNT=1 GUESTS=6.12:lsm tests/guest/run $(GUEST) bin/egressd -test.run '^$$' -test.bench . -test.benchtime 5000x

@@ -132,7 +132,7 @@ func (p place) hold(attempts ...string) (pid int) {
 	return cmd.Process.Pid
 }
 
-func egressd(t *testing.T, args ...string) string {
+func egressd(t testing.TB, args ...string) string {
 	t.Helper()
 	out, err := exec.Command("egressd", args...).CombinedOutput()
 	if err != nil {

@@ -3,6 +3,7 @@
 package guest
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -53,6 +54,7 @@ func unixSocketsGoByTheirHolder(t *testing.T, g *guard, outside place) {
 		}
 	}
 	g.try(attempts, "EPERM EPERM EPERM EPERM EPERM EPERM")
+	g.try("connect-datagram:/tmp/datagrams", "EPERM")
 	expectClients(0)
 	outside.try(attempts, "ok ok ok ok ok ok")
 	expectClients(1)
@@ -79,7 +81,7 @@ func exemptionsGoByTheBoundName(t *testing.T, g *guard, _ place) {
 	g.try("stream:/run/opener", "EPERM")
 }
 
-func noOtherWayToTheWire(t *testing.T, g *guard, outside place) {
+func noOtherWayToTheWire(_ *testing.T, g *guard, outside place) {
 	const attempts = "packet vsock transparent inet"
 	g.holding(unix.CAP_NET_RAW).try(attempts, "EAFNOSUPPORT EAFNOSUPPORT EPERM ok")
 	outside.holding(unix.CAP_NET_RAW).try(attempts, "ok ok ok ok")
@@ -180,7 +182,7 @@ func TestOneSetServesEveryGuard(t *testing.T) {
 	}
 	eventually(t, "the hooks to go", func() bool {
 		_, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM, 0x65677264)
-		return err == unix.EPROTONOSUPPORT //nolint:errorlint // never wrapped
+		return errors.Is(err, unix.EPROTONOSUPPORT)
 	})
 }
 

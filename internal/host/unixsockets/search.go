@@ -206,12 +206,8 @@ func OutsideNames(sockets []Socket) (named []loader.Listener) {
 	return named
 }
 
-// IsExit reports whether a connection to name would leave the guard: whether anything but one of the
-// guard's own sockets would answer, now or later.
-func IsExit(guard cgroup.Group, name string) bool {
+// IsOwn reports whether a socket of the guard's has that name now.
+func IsOwn(guard cgroup.Group, name string) bool {
 	found, _ := (&Search{Guard: guard}).Find()
-	return !slices.ContainsFunc(found, func(s Socket) bool { return !s.Outside && (s.Name == name || slices.Contains(s.Paths, name)) })
+	return slices.ContainsFunc(found, func(s Socket) bool { return !s.Outside && (s.Name == name || slices.Contains(s.Paths, name)) })
 }
-
-// DefaultExits is unused by the sandbox, which reads the guard's pinned rules.
-func DefaultExits(cgroup.Group) []string { return nil }

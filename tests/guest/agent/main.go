@@ -39,6 +39,7 @@ var attempts = map[string]func(string) error{
 	"datagram": func(name string) error {
 		return with(unix.AF_UNIX, unix.SOCK_DGRAM, func(fd int) error { return unix.Sendto(fd, []byte("x"), 0, &unix.SockaddrUnix{Name: name}) })
 	},
+	"connect-datagram": func(name string) error { return connect(unix.SOCK_DGRAM, name) },
 	"listen": func(name string) error {
 		fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM, 0)
 		return errors.Join(err, unix.Bind(fd, &unix.SockaddrUnix{Name: name}), unix.Listen(fd, 8))
