@@ -11,7 +11,6 @@ import (
 	"strings"
 
 	"github.com/cilium/ebpf"
-	"github.com/cilium/ebpf/btf"
 	"github.com/cilium/ebpf/link"
 
 	"github.com/egressd/egressd/bpf/machine"
@@ -83,16 +82,16 @@ func (m *machineHooks) attach(delegated bool) (Level, error) {
 	if len(wanted) == 0 {
 		return level, m.removeOtherBuilds()
 	}
-	kernelTypes, err := btf.LoadKernelSpec()
+	options, err := withKernelTypes()
 	if err != nil {
 		return CgroupOnly, err
 	}
 	if level == CgroupOnly {
-		if level, _ = m.strongestLevel(kernelTypes); level == CgroupOnly {
+		if level, _ = m.strongestLevel(options); level == CgroupOnly {
 			return level, nil
 		}
 	}
-	links, err := m.load(level, wanted, kernelTypes)
+	links, err := m.load(level, wanted, options)
 	defer closeLinks(links)
 	for hook, attached := range links {
 		if err == nil {
@@ -106,9 +105,9 @@ func (m *machineHooks) attach(delegated bool) (Level, error) {
 }
 
 // strongestLevel tries each level with one hook. If none works, the error says why not.
-func (m *machineHooks) strongestLevel(kernelTypes *btf.Spec) (_ Level, why error) {
+func (m *machineHooks) strongestLevel(options ebpf.CollectionOptions) (_ Level, why error) {
 	for _, level := range []Level{LSM, FmodRet} {
-		links, err := m.load(level, []string{provingHook}, kernelTypes)
+		links, err := m.load(level, []string{provingHook}, options)
 		if err == nil && refusingLevel() != level {
 			err = errors.New("it attaches, and refuses nothing")
 		}
@@ -121,7 +120,7 @@ func (m *machineHooks) strongestLevel(kernelTypes *btf.Spec) (_ Level, why error
 }
 
 // load attaches hooks, which last until their links are closed.
-func (m *machineHooks) load(level Level, hooks []string, kernelTypes *btf.Spec) (map[string]link.Link, error) {
+func (m *machineHooks) load(level Level, hooks []string, options ebpf.CollectionOptions) (map[string]link.Link, error) {
 	spec := m.spec.Copy()
 	maps.DeleteFunc(spec.Programs, func(hook string, _ *ebpf.ProgramSpec) bool { return !slices.Contains(hooks, hook) })
 	for _, program := range spec.Programs {
@@ -132,9 +131,8 @@ func (m *machineHooks) load(level Level, hooks []string, kernelTypes *btf.Spec) 
 	if err := spec.Variables[machine.HooksVarInLsm].Set(level == LSM); err != nil {
 		return nil, err
 	}
-	collection, err := ebpf.NewCollectionWithOptions(spec, ebpf.CollectionOptions{
-		MapReplacements: m.maps, Programs: ebpf.ProgramOptions{KernelTypes: kernelTypes},
-	})
+	options.MapReplacements = m.maps
+	collection, err := ebpf.NewCollectionWithOptions(spec, options)
 	if err != nil {
 		return nil, err
 	}
@@ -153,6 +151,13 @@ func (m *machineHooks) load(level Level, hooks []string, kernelTypes *btf.Spec) 
 		links[hook] = attached
 	}
 	return links, nil
+}
+
+// withKernelTypes keeps the library from parsing the kernel's types again, and those of every module.
+func withKernelTypes() (ebpf.CollectionOptions, error) {
+	cache := sharedTypes()
+	types, err := cache.Kernel()
+	return ebpf.CollectionOptions{Cache: cache, Programs: ebpf.ProgramOptions{KernelTypes: types}}, err
 }
 
 func closeLinks(links map[string]link.Link) {
@@ -185,9 +190,9 @@ func AvailableLevel() (_ Level, why error) {
 		return level, nil
 	}
 	spec, err := machine.LoadHooks()
-	kernelTypes, typesErr := btf.LoadKernelSpec()
+	options, typesErr := withKernelTypes()
 	if err = errors.Join(err, typesErr); err != nil {
 		return CgroupOnly, err
 	}
-	return (&machineHooks{spec: spec}).strongestLevel(kernelTypes)
+	return (&machineHooks{spec: spec}).strongestLevel(options)
 }

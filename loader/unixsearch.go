@@ -9,8 +9,6 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/cilium/ebpf"
-	"github.com/cilium/ebpf/btf"
 	"github.com/cilium/ebpf/link"
 	"github.com/cilium/ebpf/ringbuf"
 	"golang.org/x/sys/unix"
@@ -85,12 +83,12 @@ func Listeners(guards []uint64) ([]Listener, error) {
 }
 
 func loadSocketSearch() error {
-	kernelTypes, err := btf.LoadKernelSpec()
+	options, err := withKernelTypes()
 	if err != nil {
 		return err
 	}
 	var objects machine.SearchObjects
-	if err := machine.LoadSearchObjects(&objects, &ebpf.CollectionOptions{Programs: ebpf.ProgramOptions{KernelTypes: kernelTypes}}); err != nil {
+	if err := machine.LoadSearchObjects(&objects, &options); err != nil {
 		return err
 	}
 	if socketSearch.results, err = ringbuf.NewReader(objects.Results); err != nil {

@@ -61,6 +61,7 @@ func TestOrdinaryWorkUnderMachineWideHooks(t *testing.T) {
 		s.sh("journalctl --sync; journalctl --output=cat").Says("by-stdout", "by-syslog")
 		s.asAgent("strace -o /dev/null true; unshare -Urpf true; " + get("listed.test")).OK()
 
+		s.Outside.Start("systemctl", "start", "docker").WaitFor(5 * lab.Patience).OK() // the processor is emulated
 		docker := s.startEngine("docker")
 		ask := "curl -sSf --unix-socket /run//docker.sock http://docker/_ping"
 		s.inSlice("agent.slice", ask).Fails()
