@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"net"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -118,6 +119,8 @@ func TestTheRecordCoversEveryGuardAndEndedRuns(t *testing.T) {
 	if text := l.Egressd("suggest", "--cgroup", "early").OK().Says(`"listed.test"`, `"early.test"`).Stdout; strings.Contains(text, "late.test") {
 		t.Errorf("another run's host is in\n%s", text)
 	}
+	guard.Control("detach").OK()
+	following.Wait().OK()
 	l.Egressd("report", "--cgroup", "never").Exits(2).Says("never")
 	l.Egressd("report", "--since", "last week").Exits(2).Says("--since")
 }
@@ -221,5 +224,36 @@ func TestEveryGuardsDenialsAreWarningsInTheJournal(t *testing.T) {
 	l.Eventually("the service's warning", func() bool { return regexp.MustCompile(`(?m)^<4>\{.*service.test`).MatchString(log()) })
 	if strings.Contains(journal(), "service.test") {
 		t.Errorf("the service logged twice: %s", journal())
+	}
+}
+
+// paddedLookups makes enough long, distinct lookups to fill a guard's file of events.
+const paddedLookups = `import socket
+s = socket.socket(type=socket.SOCK_DGRAM)
+s.connect(("127.0.0.1", 53))
+s.settimeout(10)
+for i in range(16000):
+    s.send(b"\0\1\1\0\0\1\0\0\0\0\0\0\10%08d" % i + (b"\77" + b"\1" * 63) * 3 + b"\4test\0\0\1\0\1")
+    s.recv(512)`
+
+func TestAFloodDisplacesOnlyItsOwnEvents(t *testing.T) {
+	const quota = 8 << 20
+	l := lab.New(t)
+	l.World.Site("listed.test")
+	l.Egressd("run", "--name", "quiet", "--", "curl", "https://neighbour.test").Fails()
+	l.Egressd("run", "--name", "loud", "--allow", "listed.test", "--", "sh", "-c",
+		`curl -s https://listed.test https://before.test; python3 -c "$0"`, paddedLookups).OK()
+
+	report := l.Egressd("report", "--json").OK().Says("lost")
+	rows := linesOf[reported](t, report.Stdout)
+	if rowFor(rows, reported{Host: "neighbour.test", Port: 53}).Refused != 1 || rowFor(rows, reported{Host: "before.test", Port: 53}).Refused != 1 ||
+		rowFor(rows, reported{Host: "listed.test", Port: 443}).Connections != 1 {
+		t.Error("the flood displaced other events")
+	}
+	files, _ := filepath.Glob("/var/log/egressd/@runs/0/*/events.jsonl")
+	for _, file := range files {
+		if info, err := os.Stat(file); err != nil || info.Size() > quota || len(files) != 2 {
+			t.Errorf("%s: %v, %v", file, info, err)
+		}
 	}
 }

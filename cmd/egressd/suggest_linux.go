@@ -2,11 +2,13 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -126,7 +128,13 @@ func baseOf(cmd *cobra.Command, flags *policyFlags) (suggest.Base, error) {
 // guardsBase builds on the policy of one of the guards. Where its file is gone, empty or closed to
 // the caller, a running daemon still has the rules, though not the comments.
 func guardsBase(cmd *cobra.Command, folders []history.Folder) (suggest.Base, error) {
-	chosen := slices.MaxFunc(folders, func(a, b history.Folder) int { return rankOf(a).Compare(rankOf(b)) })
+	running := registry.List()
+	chosen := slices.MaxFunc(folders, func(a, b history.Folder) int {
+		return cmp.Or(rankOf(a, running)-rankOf(b, running), a.Started.Compare(b.Started))
+	})
+	if chosen.IsRun() && chosen.UID != callerUID() && !cmd.Flags().Changed("cgroup") {
+		chosen.Flags = nil // another user must not choose what root's policy starts from
+	}
 	var flags policyFlags
 	parser := &cobra.Command{}
 	flags.add(parser)
@@ -136,8 +144,9 @@ func guardsBase(cmd *cobra.Command, folders []history.Folder) (suggest.Base, err
 	}
 	if err == nil && len(bytes.TrimSpace(base.Text)) > 0 && !chosen.Started.IsZero() {
 		if len(folders) > 1 {
-			tell(cmd.ErrOrStderr(), "this covers %d guards, and builds on %s", len(folders), base.Name)
+			tell(cmd.ErrOrStderr(), "this covers %d guards, and builds on %s", len(folders), cmp.Or(flags.aim.File, config.DefaultPath))
 		}
+		warnIfTampered(cmd, flags.aim.File, chosen.Started)
 		return base, nil
 	}
 	reply, callErr := control.Call(registry.Entry{Name: chosen.Cgroup}, control.Request{Op: control.OpSuggest, Since: time.Now()})
@@ -149,10 +158,22 @@ func guardsBase(cmd *cobra.Command, folders []history.Folder) (suggest.Base, err
 	return suggest.Base{Name: "policy.toml", Text: text, Layers: []policy.Layer{layer}}, err
 }
 
-// rankOf puts a guarded cgroup that is running before all else, and then the guard that started last.
-func rankOf(folder history.Folder) time.Time {
-	if !folder.IsRun() && slices.Contains(registry.List(), registry.Entry{Name: folder.Cgroup}) {
-		return folder.Started.AddDate(100, 0, 0)
+// rankOf puts first a guarded cgroup that is running, and last another user's run.
+func rankOf(folder history.Folder, running []registry.Entry) int {
+	switch {
+	case !folder.IsRun() && slices.Contains(running, registry.Entry{Name: folder.Cgroup}):
+		return 2
+	case !folder.IsRun() || folder.UID == callerUID():
+		return 1
 	}
-	return folder.Started
+	return 0
+}
+
+// warnIfTampered tells of a file that the agent may have edited, whose additions would carry no mark.
+// It goes by the inode's time of change, which no user can set.
+func warnIfTampered(cmd *cobra.Command, path string, started time.Time) {
+	var file syscall.Stat_t
+	if syscall.Stat(path, &file) == nil && time.Unix(file.Ctim.Unix()).After(started) && config.CheckRootOnly(path) != nil {
+		tell(cmd.ErrOrStderr(), "%s has changed since the guard read it, and the agent could have done that: read all of the result", path)
+	}
 }

@@ -26,7 +26,8 @@ func newTailCommand() *cobra.Command {
 		Use:   "tail",
 		Short: "Follow what is refused",
 		Long: "Follow what every guard that you may see refuses, those that start later included.\n" +
-			"With --cgroup, follow that guard through restarts of its daemon, until it is removed.",
+			"It follows through restarts of a daemon. It ends when the guard that --cgroup names is removed,\n" +
+			"or when a guarded cgroup has been detached and no other guard is left.",
 		Example: "  egressd tail --since 10m\n  egressd tail --json --no-follow",
 		Args:    cobra.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return f.run(cmd) },

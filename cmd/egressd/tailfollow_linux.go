@@ -31,7 +31,9 @@ type follower struct {
 	listed  []registry.Entry // every guard that may still write to its history
 	grown   time.Time        // when the history last gained a folder
 	polled  bool
-	events  chan streamed
+	// sawAttached says that a guard other than a run's has been followed.
+	sawAttached bool
+	events      chan streamed
 }
 
 // followed is how far one guard has been shown.
@@ -63,6 +65,7 @@ func (f *follower) run() error {
 	}
 }
 
+// isOver is false while there have only been runs, as those come and go.
 func (f *follower) isOver() bool {
 	if !f.window.Until.IsZero() && time.Now().After(f.window.Until) {
 		return true
@@ -72,7 +75,7 @@ func (f *follower) isOver() bool {
 			return false
 		}
 	}
-	return f.flags.past.guard.given && len(f.running) == 0
+	return (f.flags.past.guard.given || f.sawAttached) && len(f.running) == 0
 }
 
 func (f *follower) printUntil(poll <-chan time.Time) error {
@@ -110,7 +113,7 @@ func (f *follower) poll() error {
 		if err != nil {
 			return err
 		}
-		hasNews = hasNews || opened
+		hasNews, f.sawAttached = hasNews || opened, f.sawAttached || !entry.IsRun()
 	}
 	if !hasNews {
 		return nil

@@ -68,7 +68,7 @@ func hostRule(e event.Event, list policy.List) (policy.Rule, bool) {
 	}
 	rule, found := target.Rule()
 	if !hasPort {
-		return rule, found && !isMulticastProbe(e)
+		return rule, found
 	}
 	// A bare name would say something else for TLS on port 80, for HTTP on 443, and as an exemption.
 	swapped := target.Proto == policy.TLS && target.Port == policy.HTTPPort || target.Proto == policy.HTTP && target.Port == policy.HTTPSPort
@@ -100,10 +100,6 @@ func uncheckedRule(e event.Event) (policy.Rule, bool) {
 func isLocalhost(addr netip.Addr) bool {
 	return addr == netip.IPv6Loopback() || addr == netip.AddrFrom4([4]byte{127, 0, 0, 1})
 }
-
-// isMulticastProbe recognises the query with which nss-mdns asks whether DNS serves ".local",
-// before it hands the real name to Avahi.
-func isMulticastProbe(e event.Event) bool { return e.Proto == policy.DNS && e.Target().Host == "local" }
 
 // PassesNow reports whether p lets e's traffic through, as it may after an edit. It is false for
 // the refusals that do not follow from the rules on a destination alone.

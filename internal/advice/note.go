@@ -28,8 +28,6 @@ func Note(e event.Event) string {
 		return "that would act through a process or a cgroup outside the guard, which nothing can allow"
 	case e.ManagedOnly:
 		return "only the administrator can allow it, in " + config.ManagedPath
-	case isMulticastProbe(e):
-		return "a .local name is found through Avahi, outside the guard: put it in /etc/hosts, and exempt it"
 	case SkipsNameCheck(e):
 		return namelessNote(e)
 	case e.IsQUIC() && e.Reason == policy.ReasonProtocol:

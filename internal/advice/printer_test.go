@@ -147,6 +147,20 @@ func TestSummaryKeepsProgramsApartAndLeavesOutWhatIsSettled(t *testing.T) {
 	if diff := cmp.Diff(want, out.String()); diff != "" || !s.Refused() {
 		t.Error(s.Refused(), diff)
 	}
+
+	var edited policy.Layer
+	err := edited.Add(policy.AllowList, "*.evil.example", policy.Source{})
+	p, buildErr := policy.New(edited)
+	if err != nil || buildErr != nil {
+		t.Fatal(err, buildErr)
+	}
+	asked.Host = "www.evil.example"
+	s.Add(asked)
+	s.Settle(p)
+	out.Reset()
+	if s.Print(&out, Aim{}); strings.Count(out.String(), "# allowed since\n") != 2 || strings.Contains(out.String(), "www") {
+		t.Errorf("after the edit:\n%s", &out)
+	}
 }
 
 func TestSummaryOfAFlood(t *testing.T) {

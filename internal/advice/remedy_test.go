@@ -143,7 +143,6 @@ func TestNoRemedy(t *testing.T) {
 		"tmux":             {Reason: policy.ReasonUnixSocket, Proto: policy.Unix, Host: "/tmp/tmux-1000/default", Holder: "tmux: server"},
 		"tmux in disguise": {Reason: policy.ReasonUnixSocket, Proto: policy.Unix, Host: "/tmp/mysqld.sock", Holder: "tmux: server"},
 		"unknown holder":   refusal(policy.ReasonUnixSocket, policy.Unix, "/run/d.sock", "", 0),
-		"Avahi's probe":    refusal(policy.ReasonUnlisted, policy.DNS, "local", "", 53),
 		"managed_only":     {Proto: policy.DNS, Host: "a.example", ManagedOnly: true},
 		"credential":       {Reason: policy.ReasonCredential, Proto: policy.TLS, Host: "a.example", Port: 443, Method: "POST", Path: "/"},
 		"dot segments":     {Reason: policy.ReasonPath, Proto: policy.TLS, Host: "a.example", Port: 443, Method: "GET", Path: "/a/../b"},

@@ -29,7 +29,8 @@ type Summary struct {
 
 type summaryRow struct {
 	event.Event
-	asked uint64 // the part of Count that an approval would take back
+	asked     uint64 // the part of Count that an approval would take back
+	isAllowed bool   // by now
 }
 
 // Add counts an event. Allowed ones are ignored.
@@ -79,7 +80,23 @@ func (s *Summary) approve(rule string) {
 		host, _ := row.Target().Rule()
 		request, _ := row.Target().RequestRule()
 		if host.String() == rule || row.Method != "" && request.String() == rule {
-			s.refused, row.Count, row.asked = s.refused-row.asked, row.Count-row.asked, 0
+			s.takeBackQuestions(row)
+		}
+	}
+}
+
+func (s *Summary) takeBackQuestions(row *summaryRow) {
+	s.refused, row.Count, row.asked = s.refused-row.asked, row.Count-row.asked, 0
+}
+
+// Settle takes note of what p, the policy at the end, has come to allow. Questions about that
+// were answered by the edit, and refusals of it need no remedy.
+func (s *Summary) Settle(p *policy.Policy) {
+	p = p.WithPause(0)
+	for i := range s.rows {
+		if row := &s.rows[i]; PassesNow(p, row.Event) {
+			row.isAllowed = true
+			s.takeBackQuestions(row)
 		}
 	}
 }
@@ -99,8 +116,11 @@ func (s *Summary) Print(w io.Writer, at Aim) {
 	var text strings.Builder
 	table, rest := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0), s.refused+s.audited
 	for _, e := range rows[:min(len(rows), maxShown)] {
-		_, _ = fmt.Fprintf(table, "  %dx\t%s\t%s\t%s\t%s\t%s\n",
-			e.Count, e.Reason, e.Proto, e.Destination(), printable.String(e.Comm), annotated(e.Event, at.Remedy(e.Event)))
+		advice := annotated(e.Event, at.Remedy(e.Event))
+		if e.isAllowed {
+			advice = "# allowed since"
+		}
+		_, _ = fmt.Fprintf(table, "  %dx\t%s\t%s\t%s\t%s\t%s\n", e.Count, e.Reason, e.Proto, e.Destination(), printable.String(e.Comm), advice)
 		rest -= e.Count
 	}
 	_ = table.Flush() // a strings.Builder never fails

@@ -34,6 +34,11 @@ type Explanation struct {
 	Remedy  string         `json:"remedy,omitempty"`
 }
 
+var stepNames = map[policy.Step]string{
+	policy.StepFloor: "never allowed", policy.StepDeny: "deny list", policy.StepPrivate: "local services",
+	policy.StepAllow: "allow list", policy.StepOtherwise: "anything else",
+}
+
 // passedOn says, for each step but the last, why it left the target to the next.
 var passedOn = map[policy.Step]string{
 	policy.StepFloor:   "not cloud metadata, link-local or multicast",
@@ -68,9 +73,9 @@ func one(p *policy.Policy, typed string, t policy.Target) Explanation {
 		e.Rule, e.Source = decision.Rule.String(), decision.Rule.Source.String()
 	}
 	for step := policy.StepFloor; step < decision.Step; step++ {
-		e.Trace = append(e.Trace, fmt.Sprintf("%d. %s: %s", step, step, passedOn[step]))
+		e.Trace = append(e.Trace, fmt.Sprintf("%d. %s: %s", step, stepNames[step], passedOn[step]))
 	}
-	e.Trace = append(e.Trace, fmt.Sprintf("%d. %s: %s", e.Step, e.Step, e.finding(p)))
+	e.Trace = append(e.Trace, fmt.Sprintf("%d. %s: %s", e.Step, stepNames[e.Step], e.finding(p)))
 	annotated := advice.Annotate(p, e.event())
 	annotated.ManagedOnly = false // MayWiden says that below, with the file's line
 	if note := advice.Note(annotated); note != "" && e.Rule == "" && e.Step > policy.StepFloor && e.Reason != policy.ReasonPrivate {
@@ -108,7 +113,7 @@ func (e Explanation) finding(p *policy.Policy) string {
 		policy.ReasonPaused:     "not cloud metadata, link-local or multicast, and all else is paused",
 		policy.ReasonOwn:        "the agent's own socket",
 		policy.ReasonNotStrict:  fmt.Sprintf("strict is off (%s)", p.Strict.Source),
-		policy.ReasonPrivate:    "a private address that is not exempt",
+		policy.ReasonPrivate:    "an address on this machine or a private network that is not exempt",
 		policy.ReasonUnixSocket: "a socket outside the guard that is not exempt",
 		policy.ReasonName:       "the port is open, but its name check does not take this protocol",
 		policy.ReasonPort:       "the host is listed with other ports, and " + mode,

@@ -6,6 +6,7 @@ import (
 
 	"github.com/egressd/egressd/internal/advice"
 	"github.com/egressd/egressd/internal/event"
+	"github.com/egressd/egressd/policy"
 )
 
 // outcomeRows bounds the memory that a flood can take from a run.
@@ -40,6 +41,9 @@ func (o *Outcome) add(e event.Event) {
 	o.summary.Add(e)
 	o.report.Add(e)
 }
+
+// Settle takes note of what p, the guard's policy at the end, has come to allow.
+func (o *Outcome) Settle(p *policy.Policy) { o.summary.Settle(p) }
 
 // Refused reports whether anything was refused, besides what is quiet or was then approved.
 func (o *Outcome) Refused() bool { return o.summary.Refused() }

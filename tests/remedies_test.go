@@ -1,0 +1,70 @@
+package tests
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/egressd/egressd/tests/lab"
+)
+
+// withTrust is the guard's cgroup with the variables that make clients trust it.
+func withTrust(guard *lab.Guard) *lab.Cgroup {
+	return guard.With(strings.Split(strings.TrimSpace(guard.Control("env").OK().Stdout), "\n")...)
+}
+
+func TestSuggestProposesRequestRulesForAnInspectedHost(t *testing.T) {
+	l := lab.New(t)
+	l.World.Site("api.test")
+	const work = "curl -fsS https://api.test/docs/a; curl -fsS -d x 'https://api.test/v1/jobs?key=hush'; curl -fsS https://api.test/status"
+	guard := l.Attach("mode = \"audit\"\n" + allow("GET https://api.test/docs"))
+	withTrust(guard).Shell(work).OK()
+
+	suggested := guard.Control("suggest").OK().Says(`"POST https://api.test/v1/jobs"`, `"GET https://api.test/status"`).Stdout
+	if strings.Contains(suggested, `"api.test"`) || strings.Contains(suggested, "hush") {
+		t.Errorf("the whole host, or a query, is in\n%s", suggested)
+	}
+	guard.Reload(suggested).OK()
+	withTrust(guard).Shell(work).OK()
+
+	curl(withTrust(guard), "-X", "DELETE", "https://api.test/v1/gone").Fails()
+	deletions := func() (n int) {
+		for _, hit := range l.World.Hits() {
+			n += strings.Count(hit.Data, "/v1/gone")
+		}
+		return n
+	}
+	before := deletions()
+	const remedy = "egressd allow 'DELETE https://api.test/v1/gone'"
+	guard.Daemon.Await(remedy)
+	l.Outside.Shell(remedy).OK()
+	curl(withTrust(guard), "-X", "DELETE", "https://api.test/v1/gone").OK()
+	if before != 0 || deletions() != 1 {
+		t.Errorf("the server got %d requests before the remedy, and %d in all", before, deletions())
+	}
+
+	curl(guard.Cgroup, "https://api.test/docs").Fails()
+	guard.Daemon.Await("set CURL_CA_BUNDLE")
+}
+
+func TestNoRemedyIsOfferedUnderManagedOnly(t *testing.T) {
+	l := lab.New(t)
+	l.Write("/etc/egressd/managed.toml", "managed_only = true\n")
+	summary := l.Egressd("run", "--", "sh", "-c", "curl -s https://wanted.test; egressd why")
+	for _, text := range []string{summary.Stdout, summary.Stderr, l.Egressd("tail", "--no-follow").OK().Stdout} {
+		if strings.Contains(text, "egressd allow") || !strings.Contains(text, "only the administrator") {
+			t.Errorf("in %q", text)
+		}
+	}
+}
+
+func TestAnApprovedHostIsNotInTheSummary(t *testing.T) {
+	l := lab.New(t)
+	l.World.Site("wanted.test")
+	run := l.Outside.Start("egressd", "run", "--mode", "watch", "--fail-on-deny", "--", "curl", "-fsS", "https://wanted.test")
+	l.Eventually("the question", func() bool { return strings.Contains(l.Egressd("ask", "--json").Stdout, "wanted.test") })
+	l.Egressd("ask", "--approve", "wanted.test").OK()
+	if result := run.Wait().OK().Says("hello from wanted.test"); strings.Contains(result.Stderr, "wanted.test") {
+		t.Errorf("the summary is %q", result.Stderr)
+	}
+	l.Egressd("report").OK().Says("approve by root: wanted.test")
+}
