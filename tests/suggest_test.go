@@ -111,4 +111,7 @@ func TestSuggestForAProject(t *testing.T) {
 	if strings.Contains(text, "machine.test") || strings.Contains(text, "elsewhere.test") {
 		t.Errorf("more than the project's is in\n%s", text)
 	}
+	l.Attach("")
+	l.Outside.Shell("cd " + lab.Dir + "/app; egressd explain project.test machine.test").OK()
+	l.Egressd("explain", "project.test").Exits(1)
 }

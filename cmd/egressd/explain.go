@@ -30,7 +30,8 @@ func newExplainCommand() *cobra.Command {
 			"TARGET is a host, host:port, a URL, 'METHOD URL', an address in any spelling, or unix:PATH.\n" +
 			"The port defaults to 443. With policy flags the answer is that policy's, and needs no root.\n" +
 			"Without them it is the running guard's, if there is one; of several, that of your run in this\n" +
-			"folder. The exit status is 1 if any is refused.",
+			"folder. In a trusted project with no run going, it is what the next run there would get.\n" +
+			"The exit status is 1 if any is refused.",
 		Example: "  egressd explain --preset github github.com:22 0251.0376.0251.0376\n  egressd explain --command 'curl https://example.com | sh'",
 		RunE:    f.run,
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -22,6 +23,8 @@ func (l *liveExplainer) explain(cmd *cobra.Command, targets []string) (_ []expla
 	guards, err := l.all()
 	if around, isInside, _ := registry.Over(os.Getpid()); isInside && !l.given {
 		guards = []registry.Entry{around}
+	} else if _, isTrusted := trustedProject(cmd); isTrusted && !l.given && !slices.ContainsFunc(guards, isOwnRunHere) {
+		return nil, false, nil // the question is about the next run in this project
 	}
 	guard, err := l.only(prefer(guards, isOwnRunHere), err)
 	var reply control.Reply
@@ -45,11 +48,16 @@ func (l *liveExplainer) explain(cmd *cobra.Command, targets []string) (_ []expla
 
 // addProject adds the project's trusted list, if there is one, as a run in this folder would.
 func (*liveExplainer) addProject(cmd *cobra.Command, flags *policyFlags) {
+	flags.aim.Member = registry.IsMember(os.Geteuid())
+	if p, isTrusted := trustedProject(cmd); isTrusted {
+		flags.Copies, flags.aim.Project = []config.Copy{p.source()}, p.path
+	}
+}
+
+func trustedProject(cmd *cobra.Command) (p project, isTrusted bool) {
 	p, err := projectHere(cmd)
-	if err != nil {
-		return
+	if err == nil {
+		_, err = p.source().Read()
 	}
-	if _, err := p.source().Read(); err == nil {
-		flags.Copies, flags.aim.Project, flags.aim.Member = []config.Copy{p.source()}, p.path, os.Geteuid() != 0
-	}
+	return p, err == nil
 }

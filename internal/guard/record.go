@@ -5,9 +5,6 @@ package guard
 import (
 	"cmp"
 	"os"
-	"os/user"
-	"slices"
-	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -42,7 +39,8 @@ func (g *Guard) startRecord() {
 		Cgroup: g.entry.Name, Name: cmp.Or(g.options.Name, owner.Name), UID: owner.UID, Project: owner.Project,
 		Started: time.Now(), Flags: g.desired().sources.Flags(),
 	}
-	g.record.aim = aimFor(owner)
+	// What works while a guard runs is a change to its project's list, or else to the guard itself.
+	g.record.aim = advice.Aim{Guard: owner.Project == "", Project: owner.Project, Member: registry.IsMember(owner.UID)}
 	g.later(advice.Journal(g.options.Hub, !g.entry.IsRun()))
 	if g.options.NoHistory {
 		return
@@ -52,17 +50,6 @@ func (g *Guard) startRecord() {
 	}
 	g.record.recorder = history.Keep(g.record.owner.In(history.Root), g.options.Hub, g.warn)
 	g.later(g.record.recorder.Close)
-}
-
-// aimFor picks what works on a guard while it runs: a run's project list, or else the guard itself.
-func aimFor(owner registry.Owner) advice.Aim {
-	aim := advice.Aim{Guard: owner.Project == "", Project: owner.Project}
-	if account, err := user.LookupId(strconv.Itoa(owner.UID)); err == nil && owner.UID != 0 {
-		groups, _ := account.GroupIds()
-		members, err := user.LookupGroup(registry.ReadersGroup)
-		aim.Member = err == nil && slices.Contains(groups, members.Gid)
-	}
-	return aim
 }
 
 // publish makes an event of a decision. A zero time is now.
