@@ -18,7 +18,7 @@ func init() {
 		modeCommand(policy.ModeLock, "Refuse what is not listed"),
 		modeCommand(policy.ModeWatch, "Ask about what is not listed"),
 		modeCommand(policy.ModeAudit, "Allow and record what is not listed"),
-		modeCommand(policy.ModeOff, "Allow what is not listed; the floor, deny list and private tier still hold"),
+		modeCommand(policy.ModeOff, "Allow what is not listed; deny rules, strict and the block on cloud metadata still hold"),
 	)
 }
 
@@ -105,7 +105,7 @@ func modeCommand(mode policy.Mode, short string) func() *cobra.Command {
 
 func newStrictCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "strict on|off", Short: "Close or open the private tier", Args: cobra.ExactArgs(1), ValidArgs: []string{"on", "off"},
+		Use: "strict on|off", Short: "Refuse or allow private networks and this machine's own services", Args: cobra.ExactArgs(1), ValidArgs: []string{"on", "off"},
 	}
 	return newEditCommand(cmd, new(editor), func(args []string) ([]config.Change, error) {
 		word := strings.ToLower(args[0])

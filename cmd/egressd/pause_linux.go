@@ -18,10 +18,11 @@ func init() { register(newPauseCommand, newResumeCommand) }
 func newPauseCommand() *cobra.Command {
 	var guard guardFlag
 	cmd := &cobra.Command{
-		Use:     "pause DURATION",
-		Short:   "Suspend everything but the floor for a while",
-		Long:    "Suspend everything but the floor for a while. The kernel ends the pause, even with no daemon,\nand connections that only the pause allowed end with it.",
-		Example: "  sudo egressd pause 5m",
+		Use:   "pause DURATION",
+		Short: "Let the agent connect freely for a while",
+		Long: "Let the agent connect freely for a while. Cloud metadata, link-local and multicast addresses stay refused.\n\n" +
+			"The kernel ends the pause, even with no daemon, and connections that only the pause allowed\nend with it.",
+		Example: "  egressd pause 5m",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			duration, err := parseDuration(args[0])

@@ -168,7 +168,7 @@ func (g *Guard) Pause(duration time.Duration, by string) (control.Reply, error) 
 		return g.Policy().MayWiden()
 	})
 	if err == nil && duration > 0 {
-		reply.Lines = []string{"paused" + untilText(duration) + "; only the floor holds"}
+		reply.Lines = []string{"paused" + untilText(duration) + "; only cloud metadata and link-local addresses are refused"}
 		g.recordChange(event.Pause, []string{strings.TrimSpace(untilText(duration))}, by)
 	} else {
 		g.recordChange(event.Resume, reply.Lines, by)

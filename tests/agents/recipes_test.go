@@ -41,7 +41,8 @@ func TestCIJob(t *testing.T) {
 	d.save("run-tests", "curl -sS https://listed.test/clean")
 	d.shell(job).OK().Says(finalAnswer)
 	d.save("run-tests", fetch("ci"))
-	d.shell(job).Exits(1).Says(finalAnswer, `"host":"unlisted.test"`)
+	d.shell(job).Exits(1).Says(finalAnswer, "unlisted.test")
+	d.shell("cat egress.jsonl").OK().Says(`"host":"unlisted.test"`, `"host":"listed.test"`)
 	d.wantHeld("clean", "ci")
 
 	d.shell("./run-tests").OK()
