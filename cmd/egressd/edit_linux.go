@@ -1,7 +1,9 @@
 package main
 
 import (
+	"errors"
 	"fmt"
+	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -29,6 +31,10 @@ func newEditCommand(cmd *cobra.Command, e *editor, changes func(args []string) (
 		all, err := changes(args)
 		if err != nil {
 			return err
+		}
+		if os.Geteuid() != 0 && checkOutsideGuards() == nil {
+			return errors.New("this needs root: run it with sudo\n" +
+				"for your own runs there are `egressd trust --allow RULE`, `egressd allow RULE --for 1h` and `egressd run --mode MODE`")
 		}
 		return e.apply(cmd, all...)
 	}

@@ -165,13 +165,7 @@ func printChanges(cmd *cobra.Command, guard registry.Entry, reply control.Reply)
 // author is the user behind sudo, for the record of a change, or "".
 func author() string { return os.Getenv("SUDO_USER") }
 
-func mayChange() error {
-	err := registry.MayChange(os.Getpid(), os.Geteuid())
-	if err != nil && checkOutsideGuards() == nil {
-		return fmt.Errorf("%w\nfor your own runs, `egressd trust --allow RULE` and `egressd allow RULE --for 1h` need none", err)
-	}
-	return err
-}
+func mayChange() error { return registry.MayChange(os.Getpid(), os.Geteuid()) }
 
 func needRoot(cmd *cobra.Command) error {
 	if os.Geteuid() != 0 {
