@@ -105,12 +105,15 @@ func readStatus(entry registry.Entry) (*control.Status, error) {
 // markChangedOriginals compares the files of which a run holds copies. The agent can change
 // those, so they are read here and not by the daemon.
 func markChangedOriginals(status *control.Status, guard registry.Entry) {
-	owner, _ := guard.Owner()
+	owner, isRun := guard.Owner()
+	if !isRun {
+		return
+	}
 	read := caller{rights: owner.Rights}.readFile
-	if owner.Project != "" {
-		if mismatch := trust.Of(owner.UID).Mismatch(owner.Project, read); mismatch != "" {
-			status.MarkStale(mismatch)
-		}
+	if mismatch := trust.Of(owner.UID).Mismatch(owner.Project, read); mismatch != "" && hasTrustedCopy(owner) {
+		status.MarkStale(mismatch)
+	} else if mismatch != "" {
+		status.Warnings = append(status.Warnings, mismatch)
 	}
 	for path, sum := range owner.ReadOnce {
 		if foreign.IsStream(path) {
