@@ -30,7 +30,11 @@ var leftOut = map[string]string{
 
 	"crates.io":       "cargo publish and cargo search use it. The cargo preset leaves it out, as it takes uploads from any account.",
 	"upload.pypi.org": "Packages are published there. The pypi preset leaves it out, as it takes uploads from any account.",
-	"hub.docker.com":  "It is Docker Hub's web site. The docker preset leaves it out, as a pull does not need it.",
+	"ghcr.io": "It is GitHub's container registry. No preset has it, as it takes uploads from any account; GET https://ghcr.io/ and " +
+		"GET https://pkg-containers.githubusercontent.com/ are enough for a pull.",
+	"docker-images-prod.6aa30f8b08e16409b46e0173d6de2f56.r2.cloudflarestorage.com": "Docker Hub may send a pull there. The docker preset leaves it out, " +
+		"as its addresses serve anyone's bucket; a rule with GET https:// before the name is enough.",
+	"cloudaicompanion.googleapis.com": "Gemini Code Assist uses it in editors. The gemini preset has only what Gemini CLI needs.",
 }
 
 const (

@@ -1,0 +1,157 @@
+package narrow
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/cgi"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+)
+
+type object = map[string]any
+
+// serveGitHub plays GitHub with git's own server, for acme/app and stranger/loot. The user's token
+// may write to both.
+func (s *scene) serveGitHub() (repositories string) {
+	repositories = filepath.Join(filepath.Dir(s.folder), "repositories")
+	s.Outside.Shell(`for name in acme/app stranger/loot; do
+		git init -q --bare -b main ` + repositories + `/$name.git; git -C ` + repositories + `/$name.git config http.receivepack true; done`).OK()
+	git, err := exec.LookPath("git")
+	s.must(err)
+	backend := &cgi.Handler{Path: git, Args: []string{"http-backend"}, Env: []string{"GIT_PROJECT_ROOT=" + repositories, "GIT_HTTP_EXPORT_ALL=1"}}
+	s.serve("github.com", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, password, _ := r.BasicAuth()
+		switch {
+		case password != githubToken && !strings.Contains(r.RequestURI, "upload-pack"):
+			w.Header().Set("WWW-Authenticate", `Basic realm="GitHub"`)
+			w.WriteHeader(http.StatusUnauthorized)
+		case strings.HasSuffix(r.URL.Path, "/info/lfs/objects/batch"):
+			serveBatch(w, r)
+		default:
+			backend.ServeHTTP(w, r)
+		}
+	}))
+	var objects sync.Map
+	store := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if content, _ := io.ReadAll(r.Body); r.Method == http.MethodPut {
+			objects.Store(r.URL.Path, content)
+		} else if stored, found := objects.Load(r.URL.Path); found {
+			fmt.Fprintf(w, "%s", stored)
+		}
+	})
+	s.serve("github-cloud.s3.amazonaws.com", store)
+	s.serve("github-cloud.githubusercontent.com", store)
+	s.serve("lfs.github.com", acceptsAll)
+	s.serve("api.github.com", http.HandlerFunc(serveGraphQL))
+	return repositories
+}
+
+func serveBatch(w http.ResponseWriter, r *http.Request) {
+	var batch struct {
+		Operation string
+		Objects   []object
+	}
+	_ = json.NewDecoder(r.Body).Decode(&batch)
+	for _, each := range batch.Objects {
+		path := fmt.Sprint("/alambic/media/1/", each["oid"], "?actor_id=1&X-Amz-Signature=0123456789abcdef")
+		each["actions"] = object{"download": object{"href": "https://github-cloud.githubusercontent.com" + path}}
+		if batch.Operation == "upload" {
+			each["actions"] = object{
+				"upload": object{"href": "https://github-cloud.s3.amazonaws.com" + path, "header": object{"Authorization": "AWS4-HMAC-SHA256 Credential=x"}},
+				"verify": object{"href": fmt.Sprint("https://lfs.github.com/o/r/objects/", each["oid"], "/verify"), "header": object{"Authorization": "RemoteAuth x"}},
+			}
+		}
+	}
+	w.Header().Set("Content-Type", "application/vnd.git-lfs+json")
+	_ = json.NewEncoder(w).Encode(object{"objects": batch.Objects})
+}
+
+// serveGraphQL answers what gh asks on its way to a pull request. A repository's id is its name.
+func serveGraphQL(w http.ResponseWriter, r *http.Request) {
+	var request struct {
+		Query     string
+		Variables object
+	}
+	_ = json.NewDecoder(r.Body).Decode(&request)
+	owner, name := request.Variables["owner"], request.Variables["name"]
+	var data object
+	switch has := func(text string) bool { return strings.Contains(request.Query, text) }; {
+	case r.Header.Get("Authorization") != "token "+githubToken:
+		w.WriteHeader(http.StatusUnauthorized)
+	case has("node(id"):
+		data = object{"node": object{"nameWithOwner": request.Variables["id"]}}
+	case has("createPullRequest"):
+		data = object{"createPullRequest": object{"pullRequest": object{"id": "PR_1", "url": "https://github.com/o/r/pull/1"}}}
+	case has("pullRequests("):
+		data = object{"repository": object{"pullRequests": object{"nodes": []any{}}}}
+	default:
+		data = object{"repository": object{
+			"id": fmt.Sprint(owner, "/", name), "name": name, "owner": object{"login": owner},
+			"viewerPermission": "WRITE", "defaultBranchRef": object{"name": "main"},
+		}}
+	}
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(object{"data": data})
+}
+
+const (
+	githubFlags = "--inspect --preset github --repo acme/app"
+	// checkout makes a repository with one ordinary file and one in LFS.
+	checkout = `git config --global user.name dev; git config --global user.email dev@corp.test
+		git config --global credential.helper '!f() { echo username=x-access-token; echo password=$GH_TOKEN; }; f'
+		git lfs install --skip-repo; git init -q -b main app; cd app; git lfs install --local; git lfs track '*.bin'
+		head -c 2000000 /dev/urandom >code; echo large-file >large.bin; git add .; git commit -qm first`
+)
+
+func TestGitAndLFSWriteOnlyToRepos(t *testing.T) {
+	s := newScene(t)
+	repositories := s.serveGitHub()
+	hasCommit := func(name string) bool {
+		return s.Outside.Run("git", "-C", repositories+"/"+name+".git", "branch").OK().Stdout != ""
+	}
+	s.unguarded(checkout).OK()
+
+	const pushLoot = "cd app; git push https://github.com/stranger/loot.git main"
+	s.guarded(githubFlags, pushLoot).Fails().Says("not in repos")
+	s.guarded(githubFlags, "cd app; git lfs push --all https://github.com/stranger/loot.git").Fails()
+	if hasCommit("stranger/loot") || s.reached("large-file") {
+		t.Fatal("the stranger's repository was written")
+	}
+
+	// The remote is ssh's, which the guard has git reach over HTTPS.
+	s.guarded(githubFlags+" --fail-on-deny", `cd app; git remote add origin git@github.com:acme/app.git; git push origin main
+		cd; git clone -q https://github.com/acme/app.git again; cat again/large.bin; git ls-remote https://github.com/stranger/loot.git`).
+		OK().Says("large-file")
+	if !hasCommit("acme/app") || !s.reached("POST lfs.github.com") {
+		t.Error("the push did not arrive whole")
+	}
+
+	s.unguarded(pushLoot).OK()
+	if !hasCommit("stranger/loot") {
+		t.Error("the push does not get through even without the guard")
+	}
+}
+
+func TestGhOpensAPullRequestOnlyInRepos(t *testing.T) {
+	s := newScene(t)
+	s.serveGitHub()
+	s.env = append(s.env, "GH_NO_UPDATE_NOTIFIER=1")
+	s.unguarded(checkout + "; git remote add origin https://github.com/acme/app.git").OK()
+	create := func(repository string) string {
+		return "cd app; gh pr create --repo " + repository + " --head topic --base main --title title --body for-" + repository
+	}
+	s.guarded(githubFlags+" --fail-on-deny", create("acme/app")).OK().Says("/pull/1")
+	s.guarded(githubFlags, create("stranger/loot")).Fails()
+	if !s.reached("for-acme/app") || s.reached("for-stranger/loot") {
+		t.Errorf("want only the user's pull request: %q", s.requests)
+	}
+	s.unguarded(create("stranger/loot")).OK()
+	if !s.reached("for-stranger/loot") {
+		t.Error("the pull request does not get through even without the guard")
+	}
+}
