@@ -28,17 +28,20 @@ var leftOut = map[string]string{
 	"collector.github.com":                    copilotTelemetry,
 	"default.exp-tas.com":                     copilotTelemetry,
 
+	"cloudaicompanion.googleapis.com": codeAssist, "serviceusage.googleapis.com": codeAssist, "people.googleapis.com": codeAssist,
+	"cloudresourcemanager.googleapis.com": codeAssist, "firebaselogging-pa.googleapis.com": codeAssist,
+
 	"crates.io":       "cargo publish and cargo search use it. The cargo preset leaves it out, as it takes uploads from any account.",
 	"upload.pypi.org": "Packages are published there. The pypi preset leaves it out, as it takes uploads from any account.",
 	"ghcr.io": "It is GitHub's container registry. No preset has it, as it takes uploads from any account; GET https://ghcr.io/ and " +
 		"GET https://pkg-containers.githubusercontent.com/ are enough for a pull.",
 	"docker-images-prod.6aa30f8b08e16409b46e0173d6de2f56.r2.cloudflarestorage.com": "Docker Hub may send a pull there. The docker preset leaves it out, " +
 		"as its addresses serve anyone's bucket; a rule with GET https:// before the name is enough.",
-	"cloudaicompanion.googleapis.com": "Gemini Code Assist uses it in editors. The gemini preset has only what Gemini CLI needs.",
 }
 
 const (
 	datadog          = "Claude Code's telemetry goes there, and it works without it. No preset has it, as it takes uploads to anyone's account."
+	codeAssist       = "Gemini Code Assist uses it in editors. The gemini preset has only what Gemini CLI needs."
 	copilotTelemetry = "Copilot's telemetry goes there, and it works without it."
 	lfsUploads       = "Pushing with Git LFS uses it. The github preset has it only under inspect = true, for repos, " +
 		"as it takes uploads from any account."
@@ -51,7 +54,7 @@ func (p *Policy) Advice(t Target) string {
 	switch narrow := p.firstFor(t.Host, Rule.IsNarrowPreset); {
 	case narrow != nil && isGitHub && t.Port == sshPort:
 		return "Under inspect = true the github preset has no ssh, which would reach anyone's repository. Use an https:// remote."
-	case narrow != nil && narrow.preset&anyCase != 0 && t.IsRequest() && !t.Reads():
+	case narrow != nil && narrow.preset&anyCase != 0 && p.ServiceAt(t.Host) == GitHub && t.IsRequest() && !t.Reads():
 		return "The github preset writes only to the repositories in repos (--repo owner/name), and there only code, issues, " +
 			"pull requests and releases: no settings, keys, hooks or forks."
 	case narrow != nil:
