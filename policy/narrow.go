@@ -16,6 +16,17 @@ const (
 	GitHub    Service = "GitHub"
 )
 
+// Variables returns the variables that the service's narrow presets make secrets of.
+func (s Service) Variables() (names []string) {
+	for _, form := range narrowForms {
+		if form.service == s {
+			names = append(names, form.variables...)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
 // presetForm says how the path of a narrow preset's rule differs from that of a user's.
 type presetForm uint8
 

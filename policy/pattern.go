@@ -87,6 +87,9 @@ func (p Pattern) Suffix() string {
 
 // Matches reports whether the pattern matches a folded name.
 func (p Pattern) Matches(name string) bool {
+	if !p.IsWildcard() {
+		return name == p.Base
+	}
 	for base := p.Base; base != ""; {
 		var want, got string
 		base, want = cutLastLabel(base)

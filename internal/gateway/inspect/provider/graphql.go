@@ -40,7 +40,7 @@ var (
 		"createDiscussion updateDiscussion closeDiscussion addDiscussionComment updateDiscussionComment")
 	// bystanders are the ids in an input that name what is only referred to.
 	bystanders = words("clientMutationId assigneeIds actorIds userIds teamIds botIds labelIds milestoneId issueTypeId categoryId headRepositoryId")
-	idKey      = regexp.MustCompile(`^ids?$|Ids?$`)
+	idKey      = regexp.MustCompile(`^(ids?|inReplyTo)$|Ids?$`)
 	// murkyGraphQL matches text at which parsers disagree on where a string or a comment ends.
 	murkyGraphQL = regexp.MustCompile(`""""|\\"""|\r[^\n]|[\x00-\x08\x0b\x0c\x0e-\x1f\x{85}\x{2028}\x{2029}\x{fffd}]`)
 )

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -136,11 +137,10 @@ func (r Ruling) refused(p *policy.Policy, err error) Ruling {
 }
 
 func routeOf(path string) string {
-	segments, certain := policy.SplitPath(path)
-	if !certain {
-		return strings.ToLower(path)
+	if decoded, err := url.PathUnescape(path); err == nil {
+		path = decoded
 	}
-	return strings.ToLower("/" + strings.Join(segments, "/"))
+	return strings.ToLower(strings.TrimSuffix(path, "/"))
 }
 
 func whyRefused(p *policy.Policy, r *policy.Request, d policy.Decision) string {

@@ -59,12 +59,28 @@ func appendSet(list []string, texts ...string) []string {
 func FindLogins(home string, getenv func(string) string) Logins {
 	folder := func(variable, usual string) string { return cmp.Or(getenv(variable), filepath.Join(home, usual)) }
 	config := folder("XDG_CONFIG_HOME", ".config")
-	return Logins{
+	logins := Logins{
 		policy.Anthropic: claudeLogin(folder("CLAUDE_CONFIG_DIR", ".claude"), folder("CLAUDE_CONFIG_DIR", "")),
 		policy.OpenAI:    codexLogin(folder("CODEX_HOME", ".codex")),
 		policy.Google:    geminiLogin(filepath.Join(folder("GEMINI_CLI_HOME", ""), ".gemini"), getenv),
 		policy.GitHub:    githubLogin(cmp.Or(getenv("GH_CONFIG_DIR"), filepath.Join(config, "gh")), folder("COPILOT_HOME", ".copilot"), home, config),
 	}
+	for service, login := range logins {
+		for _, name := range keyVariables[service] {
+			login.addCredentials(getenv(name))
+		}
+		logins[service] = login
+	}
+	return logins
+}
+
+// keyVariables hold keys that may stay with the agent: those that no preset makes a secret, as they
+// are often for another server, and all of them where a host is opaque.
+var keyVariables = map[policy.Service][]string{
+	policy.Anthropic: append(policy.Anthropic.Variables(), "ANTHROPIC_AUTH_TOKEN"),
+	policy.OpenAI:    policy.OpenAI.Variables(),
+	policy.Google:    append(policy.Google.Variables(), "GOOGLE_API_KEY"),
+	policy.GitHub:    policy.GitHub.Variables(),
 }
 
 func claudeLogin(folder, stateFolder string) (login Login) {
@@ -91,8 +107,7 @@ func geminiLogin(folder string, getenv func(string) string) (login Login) {
 		name, value, _ := strings.Cut(strings.TrimPrefix(strings.TrimSpace(line), "export "), "=")
 		variables[strings.TrimSpace(name)] = strings.Trim(value, ` "'`)
 	}
-	login.addCredentials(textAt(tokens, "access_token"), textAt(tokens, "refresh_token"), variables["GEMINI_API_KEY"],
-		variables["GOOGLE_API_KEY"], getenv("GOOGLE_API_KEY"))
+	login.addCredentials(textAt(tokens, "access_token"), textAt(tokens, "refresh_token"), variables["GEMINI_API_KEY"], variables["GOOGLE_API_KEY"])
 	login.Accounts = appendSet(nil, textAt(claimsOf(textAt(tokens, "id_token")), "sub"),
 		strings.ToLower(textAt(readSettings(folder, "google_accounts.json"), "active")))
 	for _, name := range []string{"GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_PROJECT_ID"} {

@@ -29,7 +29,7 @@ func (x *exchange) modelAPI() *modelAPI {
 	switch {
 	case x.service == "" || x.Host == "github.com" || strings.HasSuffix(x.Host, ".github.com") || x.Host == "oauth2.googleapis.com":
 		return nil
-	case x.service == policy.Google:
+	case x.service == policy.Google && !strings.HasPrefix(x.route, "/upload/"): // files, which only the user's own rule opens
 		return &geminiAPI
 	case has("/v1/messages"):
 		return &anthropicAPI
