@@ -160,17 +160,6 @@ func (p *Policy) ListsExactly(name string) bool {
 	return slices.ContainsFunc(p.index.names[name], entry.opensExactly)
 }
 
-// DeniedSockets returns the paths of the Unix sockets in the deny list.
-func (p *Policy) DeniedSockets() []string {
-	var paths []string
-	for path, entries := range p.index.sockets {
-		if slices.ContainsFunc(entries, func(e entry) bool { return e.role == denies }) {
-			paths = append(paths, path)
-		}
-	}
-	return paths
-}
-
 // MayWiden returns an error that names the managed file, if that file lets nothing else widen the policy.
 func (p *Policy) MayWiden() error {
 	if p.ManagedOnly == nil {
