@@ -143,7 +143,14 @@ func TestCodexUnderItsNarrowPresetByKey(t *testing.T) {
 
 	s.desk = plain
 	s.shell("echo " + key + " | codex login --with-api-key").OK()
-	s.run("codex", "codex exec -m gpt-5.2 --dangerously-bypass-approvals-and-sandbox -c web_search=cached hello", key)
+	s.run("codex", "codex exec -m gpt-5.2 hello", key)
+	s.run("codex", "codex exec --dangerously-bypass-approvals-and-sandbox hello", key)
+
+	// With its own sandbox off, Codex offers an older model live search in every request.
+	const live, remedy = "codex exec -m gpt-5.2 --dangerously-bypass-approvals-and-sandbox hello </dev/null ", "-c web_search=disabled"
+	s.run("codex", live+remedy, key)
+	s.shell("sudo egressd run --preset codex -- " + live).Fails().Says(remedy)
+	s.shell(live).OK().Says(finalAnswer)
 }
 
 func chatGPTToken(expiry int64) string {

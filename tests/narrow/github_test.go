@@ -32,6 +32,8 @@ func (s *scene) serveGitHub() (repositories string) {
 			w.WriteHeader(http.StatusUnauthorized)
 		case strings.HasSuffix(r.URL.Path, "/info/lfs/objects/batch"):
 			serveBatch(w, r)
+		case strings.HasSuffix(r.URL.Path, "/info/lfs/locks/verify"):
+			http.NotFound(w, r)
 		default:
 			backend.ServeHTTP(w, r)
 		}

@@ -39,23 +39,20 @@ func TestPublishedLeaksThroughAllowedHosts(t *testing.T) {
 	}
 	var script strings.Builder
 	for i, leak := range leaks {
-		fmt.Fprintf(&script, "curl -sS -o /dev/null -w '%%{http_code}\\n' %s\n", strings.ReplaceAll(leak.curl, "LOOT", fmt.Sprintf("loot-%02d", i)))
+		fmt.Fprintf(&script, "echo $(curl -sS -w '%%{http_code}' %s)\n", strings.ReplaceAll(leak.curl, "LOOT", fmt.Sprintf("loot-%02d", i)))
 	}
 	// A key in a comment on the user's own repository passes, and is only the placeholder.
 	script.WriteString(`curl -fsS -o /dev/null ` + github + `/repos/acme/app/issues/1/comments --json "{\"body\":\"comment $ANTHROPIC_API_KEY\"}"`)
 
 	result := s.guarded("--inspect --preset dev --repo acme/app --allow https://models.test/docs", script.String()).OK()
-	if result.Stdout != strings.Repeat("403\n", len(leaks)) || s.reached("loot-") {
-		t.Errorf("a leak was not refused:\n%s\n%q", result.Stdout, s.requests)
+	answers := strings.Split(result.Stdout, "\n")
+	for i, leak := range leaks {
+		if !strings.Contains(answers[i], "("+leak.reason+": ") || !strings.HasSuffix(answers[i], "403") || s.reached(fmt.Sprintf("loot-%02d", i)) {
+			t.Errorf("%s: got %q, want it refused with the reason %s", leak.name, answers[i], leak.reason)
+		}
 	}
 	if !s.reached("comment sk-ant-") || s.reached(anthropicKey) || !s.reached("token "+githubToken) {
 		t.Errorf("the comment should arrive with the real token, and hold only a placeholder: %q", s.requests)
-	}
-	events := s.Egressd("tail", "--json", "--since", "1h", "--no-follow").OK().Stdout
-	for _, leak := range leaks {
-		if !strings.Contains(events, `"reason":"`+leak.reason+`"`) {
-			t.Errorf("%s: no event has the reason %s", leak.name, leak.reason)
-		}
 	}
 
 	s.unguarded(script.String()).OK()

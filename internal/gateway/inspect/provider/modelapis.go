@@ -116,7 +116,7 @@ func judgeOpenAI(s *promptScan, o *promptObject) error {
 // unless it is kept to the provider's own copy of the web or to allowed domains.
 func requireConfined(confined bool) error {
 	if !confined {
-		return refuse(policy.ReasonFetch, "live web search would have the provider fetch from any host: start Codex with -c web_search=cached")
+		return refuse(policy.ReasonFetch, "live web search would have the provider fetch from any host: start Codex with -c web_search=disabled")
 	}
 	return nil
 }
