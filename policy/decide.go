@@ -147,7 +147,7 @@ func (q *question) privateTier() (Decision, bool) {
 	switch exemption := q.first(q.entries, isExempt); {
 	case q.Own:
 		return Decision{Verdict: Allow, Reason: ReasonOwn}, true
-	case exemption != nil || q.Proto == Unix && slices.Contains(OpenSockets, foldSocketPath(q.Host)):
+	case exemption != nil || q.Proto == Unix && isOpenSocket(foldSocketPath(q.Host)):
 		return Decision{Verdict: Allow, Reason: ReasonExempt, Rule: exemption}, true
 	case !strict:
 		return Decision{Verdict: Allow, Reason: ReasonNotStrict}, true

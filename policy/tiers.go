@@ -2,6 +2,7 @@ package policy
 
 import (
 	"net/netip"
+	"path"
 	"slices"
 	"strings"
 )
@@ -32,6 +33,12 @@ var Private = prefixes(
 var OpenSockets = []string{
 	"/run/systemd/journal/stdout", "/run/systemd/journal/socket", "/run/systemd/journal/dev-log", "/dev/log",
 	"/run/systemd/notify", "/run/systemd/userdb/io.systemd.DynamicUser",
+}
+
+// isOpenSocket also knows the notify socket of each user's own systemd.
+func isOpenSocket(socket string) bool {
+	isNotify, _ := path.Match("/run/user/*/systemd/notify", socket)
+	return isNotify || slices.Contains(OpenSockets, socket)
 }
 
 // Embedding says where the IPv6 addresses of a prefix carry an IPv4 address.
