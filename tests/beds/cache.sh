@@ -50,6 +50,23 @@ build_kernel() {
 	mv boot/vmlinuz-* vmlinuz
 }
 
+# build_arm64 DIR SERIES is build_kernel for arm64, with busybox. It leaves this machine's apt as it is.
+build_arm64() {
+	local dir=$1 package deb
+	local apt=(-o APT::Architecture=arm64 -o APT::Architectures=arm64 -o "Dir::State=$dir/apt" -o "Dir::Cache=$dir/apt" -o Dir::State::status=/dev/null)
+	mkdir -p "$dir/apt/lists/partial"
+	cd "$dir" || exit
+	apt-get "${apt[@]}" update
+	package=$(apt-cache "${apt[@]}" search --names-only "^linux-image-${2//./\\.}\\.[0-9]+[-+][a-z0-9]+-arm64\$" | cut -d' ' -f1 | sort -V | tail -n 1)
+	[ -n "$package" ] || die "apt offers no Linux $2 for arm64"
+	apt-get "${apt[@]}" download "$package" busybox-static
+	for deb in ./*.deb; do
+		dpkg-deb --extract "$deb" .
+	done
+	rm -r ./*.deb apt
+	mv boot/vmlinuz-* vmlinuz
+}
+
 # build_root DIR PACKAGE... makes a Debian system of this machine's release, from apt's own mirror.
 build_root() {
 	local dir=$1 release mirror

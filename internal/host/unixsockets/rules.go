@@ -32,7 +32,7 @@ func compile(p *policy.Policy) map[string]loader.SocketRule {
 	}
 	edit(Services(), func(r *loader.SocketRule) { r.Service = true })
 	edit(append(resolvers, userDatabases), func(r *loader.SocketRule) { r.Quiet = true })
-	edit(policy.OpenSockets, func(r *loader.SocketRule) { r.ExemptUntil = policy.Forever })
+	edit(append(ofEachUser("systemd/notify"), policy.OpenSockets...), func(r *loader.SocketRule) { r.ExemptUntil = policy.Forever })
 	for _, list := range []policy.List{policy.DenyList, policy.ExemptList} {
 		for _, rule := range p.Rules[list] {
 			if rule.Kind != policy.SocketRule {

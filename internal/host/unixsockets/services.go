@@ -41,9 +41,13 @@ const (
 
 // Services returns the usual paths of the services that would act for an agent, present or not.
 func Services() []string {
-	paths := slices.Concat(resolvers, systemServices)
+	return slices.Concat(resolvers, systemServices, ofEachUser(userServices...))
+}
+
+// ofEachUser returns the paths of these names in each user's runtime directory.
+func ofEachUser(names ...string) (paths []string) {
 	for _, uid := range users() {
-		for _, name := range userServices {
+		for _, name := range names {
 			paths = append(paths, path.Join(runtimeDirs, uid, name))
 		}
 	}
