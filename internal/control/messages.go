@@ -153,6 +153,7 @@ type RelayedClient struct {
 	Comm     string
 	Original netip.AddrPort
 	Proxy    bool
+	Inspect  bool
 }
 
 // RelayedRequest is what that process asks for.
@@ -160,6 +161,10 @@ type RelayedRequest struct {
 	Host  string
 	Port  uint16
 	Proto policy.Proto
+
+	Method, Path     string
+	HasBody, Upgrade bool
+	Server           netip.Addr
 }
 
 // Verdict is the answer to Relayed. The zero value refuses.
