@@ -98,7 +98,7 @@ func TestSuggestOverItsOwnFileLosesNoRule(t *testing.T) {
 	l := lab.New(t)
 	guard := l.Attach(list("deny", "bad.test"))
 	curl(guard.Cgroup, "https://wanted.test").Fails()
-	l.Outside.Shell("egressd suggest >" + guard.File + " && cat " + guard.File).OK().Says(`"bad.test"`, `"wanted.test"`)
+	l.Outside.Shell("egressd suggest >"+guard.File+" && cat "+guard.File).OK().Says(`"bad.test"`, `"wanted.test"`)
 }
 
 func TestSuggestForAProject(t *testing.T) {
@@ -106,7 +106,7 @@ func TestSuggestForAProject(t *testing.T) {
 	l.Write("/etc/egressd/policy.toml", allow("machine.test"))
 	l.Write("app/egressd.toml", "# Ours.\n"+allow("project.test"))
 	l.Egressd("run", "--", "curl", "https://elsewhere.test").Fails()
-	text := l.Outside.Shell(`cd ` + lab.Dir + `/app; egressd trust >&2; egressd run -- curl https://wanted.test || true
+	text := l.Outside.Shell(`cd `+lab.Dir+`/app; egressd trust >&2; egressd run -- curl https://wanted.test || true
 		egressd suggest --project >egressd.toml; cat egressd.toml`).Says("# Ours.", `"project.test"`, `"wanted.test"`).Stdout
 	if strings.Contains(text, "machine.test") || strings.Contains(text, "elsewhere.test") {
 		t.Errorf("more than the project's is in\n%s", text)

@@ -137,21 +137,6 @@ func (e Event) Start() time.Time {
 	return e.First
 }
 
-// Absorb adds a repeat to e, which takes the repeat's time and process if that came later.
-func (e *Event) Absorb(repeat Event) {
-	if e.Lost == 0 && !e.IsTraffic() {
-		e.Count = e.Times() + repeat.Times()
-	}
-	e.Lost += repeat.Lost
-	e.Traffic.Add(repeat.Traffic)
-	if e.First = e.Start(); repeat.Start().Before(e.First) {
-		e.First = repeat.Start()
-	}
-	if repeat.Time.After(e.Time) {
-		e.Time, e.PID = repeat.Time, repeat.PID
-	}
-}
-
 // IsChange reports whether the event is the record of a change.
 func (e Event) IsChange() bool { return e.Change.Action != "" }
 

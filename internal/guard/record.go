@@ -61,7 +61,7 @@ func eventOf(at time.Time, target policy.Target, decision policy.Decision, who l
 	e := event.Event{
 		Time: at, Verdict: decision.Verdict, Reason: decision.Reason, Proto: target.Proto,
 		Host: target.Host, Addr: target.Addr, Port: target.Port, Method: target.Method, Path: target.Path,
-		Upgrade: target.Upgrade || target.HasBody && (target.Method == "GET" || target.Method == "HEAD"),
+		Upgrade: target.Upgrade || target.HasBody && (policy.Target{Method: target.Method}).Reads(),
 		PID:     who.PID, Comm: who.Comm, UID: who.UID,
 	}
 	if decision.Rule != nil {

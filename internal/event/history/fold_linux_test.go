@@ -131,3 +131,18 @@ func TestPruningFoldsFloodsBeforeItDeletesTheOldest(t *testing.T) {
 		}
 	}
 }
+
+// BenchmarkFoldAFlood folds a full file of short, distinct lookups, which has the most lines.
+func BenchmarkFoldAFlood(b *testing.B) {
+	s := store{folder: Guard{Cgroup: "a"}.In(b.TempDir())}
+	must(b, s.folder.make())
+	text := []byte(header)
+	for i := 0; len(text) < quotas[event.KindDecision]; i++ {
+		text = appendLine(text, event.Event{Time: time.Now(), Cgroup: "agent.slice", Proto: policy.DNS, Host: strconv.Itoa(i) + ".test", Comm: "curl"})
+	}
+	b.ReportAllocs()
+	for b.Loop() {
+		must(b, os.WriteFile(s.path(), text, 0o600))
+		must(b, s.shrink(quotas[event.KindDecision]/2))
+	}
+}

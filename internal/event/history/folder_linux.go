@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"net/url"
 	"os"
@@ -152,8 +153,7 @@ func (f Folder) make() error {
 }
 
 func (f Folder) describe() error {
-	text, _ := json.Marshal(f.Guard) // it holds only strings and numbers
-	return f.replace(guardFile, append(text, '\n'))
+	return f.replace(guardFile, func(w io.Writer) error { return json.NewEncoder(w).Encode(f.Guard) })
 }
 
 func (f Folder) makeParent() error {
@@ -184,14 +184,14 @@ func (f Folder) share(path string, mode fs.FileMode) {
 }
 
 // replace swaps in a whole file, so that a reader or a crash finds the old one or the new.
-func (f Folder) replace(name string, text []byte) error {
+func (f Folder) replace(name string, write func(io.Writer) error) error {
 	file, err := renameio.NewPendingFile(filepath.Join(f.Dir, name), renameio.WithTempDir(f.Dir))
 	if err != nil {
 		return err
 	}
 	defer func() { _ = file.Cleanup() }()
 	f.share(file.Name(), 0o644)
-	if _, err := file.Write(text); err != nil {
+	if err := write(file); err != nil {
 		return err
 	}
 	return file.CloseAtomicallyReplace()

@@ -43,7 +43,7 @@ func (f Folder) Read(w Window, each func(event.Event) error, kinds ...event.Kind
 		names = append(names, fileNames[kind])
 	}
 	for _, name := range names {
-		err := readFile(filepath.Join(f.Dir, name), w, func(e event.Event, _ int) error {
+		err := readFile(filepath.Join(f.Dir, name), w, func(e event.Event, _ place) error {
 			e.Cgroup, e.Guard = cmp.Or(e.Cgroup, f.Cgroup), cmp.Or(e.Guard, f.Name)
 			return each(e)
 		})
@@ -61,8 +61,8 @@ func adviseAccess(err error) error {
 	return err
 }
 
-// readFile gives each event with the length of its line.
-func readFile(path string, w Window, each func(e event.Event, size int) error) error {
+// readFile gives each event with the place of its line.
+func readFile(path string, w Window, each func(event.Event, place) error) error {
 	file, err := os.Open(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -74,8 +74,9 @@ func readFile(path string, w Window, each func(e event.Event, size int) error) e
 	defer lineReaders.Put(lines)
 	lines.Reset(file)
 	since := []byte(w.Since.UTC().Format(event.TimeLayout))
-	for {
+	for at := (place{}); ; {
 		line, err := lines.ReadSlice('\n')
+		at = place{at.offset + int64(at.length), len(line)}
 		if isLaterFormat(line) {
 			return fmt.Errorf("%s was written by a later egressd: upgrade, or move the file away", path)
 		}
@@ -83,7 +84,7 @@ func readFile(path string, w Window, each func(e event.Event, size int) error) e
 		stamp, isEvent := bytes.CutPrefix(line, []byte(timePrefix))
 		var e event.Event
 		if isEvent && bytes.Compare(stamp, since) >= 0 && e.UnmarshalJSON(line) == nil && w.Overlaps(e) {
-			if err := each(e, len(line)); err != nil {
+			if err := each(e, at); err != nil {
 				return err
 			}
 		}

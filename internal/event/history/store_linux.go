@@ -1,7 +1,9 @@
 package history
 
 import (
+	"bufio"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"time"
@@ -97,19 +99,31 @@ func (s *store) shrink(size int) error {
 
 // rewrite replaces the file's rows. The caller holds writeLock.
 func (s *store) rewrite(change func([]*row) []*row) error {
+	file, err := os.Open(s.path())
+	if err != nil {
+		return err
+	}
+	defer file.Close()
 	var rows []*row
-	err := readFile(s.path(), Window{}, func(e event.Event, size int) error {
-		rows = append(rows, &row{e, size})
+	err = readFile(s.path(), Window{}, func(e event.Event, at place) error {
+		rows = append(rows, newRow(e, at))
 		return nil
 	})
 	if err != nil {
 		return err
 	}
-	text := []byte(header)
-	for _, r := range change(rows) {
-		text = appendLine(text, r.Event)
-	}
-	return s.folder.replace(fileNames[s.kind], text)
+	return s.folder.replace(fileNames[s.kind], func(w io.Writer) error {
+		out := bufio.NewWriterSize(w, batchSize)
+		_, _ = out.WriteString(header) // a failure stays in out, whose Flush returns it
+		for _, r := range change(rows) {
+			line, err := r.line(file)
+			if err != nil {
+				return err
+			}
+			_, _ = out.Write(line)
+		}
+		return out.Flush()
+	})
 }
 
 func appendLine(text []byte, e event.Event) []byte {
