@@ -75,8 +75,8 @@ static long add_next_rule(__u32 step __attribute__((unused)), struct rule_walk *
 	if (!rule)
 		return 1;
 	add_set(walk->access, rule->set, walk->q->transport, walk->q->peer.port);
-	walk->key.prefix_length = rule->parent_length;
-	return rule->parent_length ? 0 : 1;
+	walk->key.prefix_length = rule->next;
+	return rule->next ? 0 : 1;
 }
 
 // Merges into access every address rule that holds addr.

@@ -202,10 +202,10 @@ const (
 )
 
 type GuardRule struct {
-	_            structs.HostLayout
-	Set          uint64
-	ParentLength uint32
-	Unused       uint32
+	_      structs.HostLayout
+	Set    uint64
+	Next   uint32
+	Letter uint32
 }
 
 type GuardRuleKey struct {
@@ -222,6 +222,7 @@ const (
 	GuardRuleKindRULE_IPV6 GuardRuleKind = 0
 	GuardRuleKindRULE_IPV4 GuardRuleKind = 1
 	GuardRuleKindRULE_NAME GuardRuleKind = 2
+	GuardRuleKindRULE_GLOB GuardRuleKind = 3
 )
 
 type GuardSettings struct {

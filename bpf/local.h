@@ -60,12 +60,13 @@ VERIFIED_ONCE int is_from_this_machine(struct __sk_buff *skb, const struct socke
 {
 	struct settings *settings = current_settings();
 
-	if (!state)
-		return false;
-	if (is_on_loopback(skb, state))
+	if (is_on_lo(skb))
 		return true;
-	return peer && settings && state->netns != settings->home_netns && !is_loopback(peer) &&
-	       is_local_address(settings->home_netns, peer);
+	if (!state || !peer || !settings)
+		return false;
+	if (is_loopback(peer))
+		return is_on_mirror(skb, state->netns);
+	return state->netns != settings->home_netns && is_local_address(settings->home_netns, peer);
 }
 
 // Whether a packet stays on this machine. The device alone does not tell: transparent proxies have

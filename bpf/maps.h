@@ -69,7 +69,9 @@ MAP(ports, LPM_TRIE, struct port_key, struct access, 1 << 26, BPF_F_NO_PREALLOC)
 enum rule_kind {
 	RULE_IPV6,
 	RULE_IPV4, // apart, so that ::/0 does not hold the mapped addresses
-	RULE_NAME, // names that are denied or inspected; addr holds a hash, as names.h describes
+	// The patterns of names that are denied or inspected, as names.h describes.
+	RULE_NAME, // addr holds a hash
+	RULE_GLOB, // addr holds the number of one letter of a pattern with a star in a label
 };
 
 struct rule_key {
@@ -81,8 +83,9 @@ struct rule_key {
 
 struct rule {
 	__u64 set;
-	__u32 parent_length; // prefix_length of the next wider rule, or 0
-	__u32 unused;
+	__u32
+	    next; // prefix_length of the next wider rule, or 0; for RULE_GLOB, where the next pattern starts
+	__u32 letter; // of RULE_GLOB
 };
 MAP(address_rules, LPM_TRIE, struct rule_key, struct rule, 1 << 22, BPF_F_NO_PREALLOC);
 

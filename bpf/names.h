@@ -6,7 +6,7 @@
 // A name with no grant for the address was never looked up there, and the daemon has said nothing of
 // it. The rules that deny or inspect names are therefore in address_rules too, under the FNV-1a hash
 // of some text, read from its end. That text is a whole name, or ".suffix" for all the names below
-// one, or empty for every name. A collision can only refuse.
+// one. A collision can only refuse.
 #define FNV_START 0xcbf29ce484222325ULL
 #define FNV_PRIME 0x100000001b3ULL
 
@@ -19,7 +19,8 @@ struct name_walk {
 
 VERIFIED_ONCE int add_name_limit(struct access *access, __u64 hash, __u32 table, __u32 port)
 {
-	struct rule_key key = {KEY_BITS(key), table, RULE_NAME, {{hash, hash >> 32}}};
+	struct rule_key key = {
+	    KEY_BITS(key), table, RULE_NAME, {{bpf_htonl(hash >> 32), bpf_htonl((__u32)hash)}}};
 	struct rule *rule = bpf_map_lookup_elem(&address_rules, &key);
 
 	return rule ? add_set(access, rule->set, PROTO_TCP, port) : 0;
@@ -32,6 +33,73 @@ static long hash_next_letter(__u32 step, struct name_walk *walk)
 	walk->hash = (walk->hash ^ letter) * FNV_PRIME;
 	if (letter == '.' || !at)
 		add_name_limit(walk->access, walk->hash, walk->table, walk->port);
+	return 0;
+}
+
+// Patterns with a star in a label are spelled out, one entry a letter, from their ends and one after
+// another. The last letter has the pattern's set. It is 0 for the start of the name, or a dot.
+#define MAX_GLOB_STEPS (1 << 18)
+
+struct glob_place {
+	__u32 table, port;
+	__u32 at, matched; // the pattern's letter in hand, and how many of the name's are used up
+	__u32 after_star, matched_by_star; // the same just after the last star, if there was one
+};
+
+// The name's letter that many places before its last, or 0.
+static __always_inline __u8 letter_from_end(const struct grant_key *named, __u32 places)
+{
+	return places < named->name_length ? named->name[(__u8)(named->name_length - 1 - places)] : 0;
+}
+
+// Takes one step, and returns 1 when every pattern has been tried.
+VERIFIED_ONCE int step_glob(struct glob_place *place, const struct grant_key *named, struct access *access)
+{
+	if (!place || !named || !access)
+		return 1;
+	struct rule_key key = {KEY_BITS(key), place->table, RULE_GLOB, {{bpf_htonl(place->at)}}};
+	struct rule *rule = bpf_map_lookup_elem(&address_rules, &key);
+
+	if (!rule)
+		return 1;
+	bool matches = rule->letter == letter_from_end(named, place->matched);
+	__u8 beyond_star = letter_from_end(named, place->matched_by_star);
+
+	if (rule->letter == '*') {
+		place->after_star = ++place->at;
+		place->matched_by_star = place->matched;
+	} else if (matches && !rule->set) {
+		place->at++;
+		place->matched++;
+	} else if (!matches && place->after_star && beyond_star && beyond_star != '.') {
+		place->at = place->after_star; // the star takes one more letter
+		place->matched = ++place->matched_by_star;
+	} else {
+		add_set(access, matches ? rule->set : 0, PROTO_TCP, place->port);
+		place->at = rule->next;
+		place->matched = place->after_star = 0;
+	}
+	return 0;
+}
+
+struct glob_walk {
+	struct glob_place place;
+	const struct grant_key *named;
+	struct access *access;
+};
+
+static long next_glob_step(__u32 step __attribute__((unused)), struct glob_walk *walk)
+{
+	return low_bit(step_glob(&walk->place, walk->named, walk->access));
+}
+
+// Merges into access what each such pattern that matches says. A name that takes too long is denied.
+VERIFIED_ONCE int add_globs(struct access *access, const struct grant_key *named, __u32 table, __u32 port)
+{
+	struct glob_walk walk = {{.table = table, .port = port}, named, access};
+
+	if (access && named && bpf_loop(MAX_GLOB_STEPS, next_glob_step, &walk, 0) == MAX_GLOB_STEPS)
+		access->deny = true;
 	return 0;
 }
 
@@ -49,8 +117,8 @@ VERIFIED_ONCE int weigh_name(struct question *q, const struct grant_key *named, 
 	} else if (settings->has_name_limits) {
 		struct name_walk walk = {named, &access, FNV_START, settings->table, q->peer.port};
 
-		add_name_limit(&access, FNV_START, walk.table, walk.port);
 		bpf_loop((__u8)named->name_length, hash_next_letter, &walk, 0);
+		add_globs(&access, named, walk.table, walk.port);
 	}
 	q->name_until = access.tls;
 	q->name_denied = access.deny;

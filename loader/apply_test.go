@@ -1,8 +1,11 @@
 package loader
 
 import (
+	"errors"
 	"fmt"
 	"testing"
+
+	"github.com/egressd/egressd/policy"
 )
 
 // Each round differs from the last by one rule, as after an edit.
@@ -22,5 +25,18 @@ func BenchmarkApply(b *testing.B) {
 				must(b, guard.Apply(p, 0, Daemon{}))
 			}
 		})
+	}
+}
+
+func BenchmarkApplyDeniedNames(b *testing.B) {
+	guard, _ := newGuard(b)
+	var layer policy.Layer
+	for i := range 100_000 {
+		must(b, layer.Add(policy.DenyList, fmt.Sprint("n", i, ".test"), policy.Source{}))
+	}
+	p, err := policy.New(layer)
+	must(b, errors.Join(err, guard.Apply(p, 0, Daemon{})))
+	for b.Loop() {
+		must(b, guard.Apply(p, 0, Daemon{}))
 	}
 }

@@ -65,7 +65,7 @@ func Verify(name string) error {
 // call finishes it. Older releases cannot open the guard once its new maps are pinned.
 func (g *Guard) Migrate() error {
 	if _, err := os.Stat(filepath.Join(g.dir, olderFolder)); err != nil {
-		return nil //nolint:nilerr // there is no older schema
+		return nil // there is no older schema
 	}
 	programs, err := g.Load()
 	if err != nil {

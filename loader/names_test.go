@@ -1,6 +1,7 @@
 package loader
 
 import (
+	"errors"
 	"net/netip"
 	"slices"
 	"strings"
@@ -147,16 +148,16 @@ func (s sharedAddress) compareHello(t *rapid.T, guard *Guard, name string) (kind
 	switch {
 	case own.Step < policy.StepPrivate && own.Verdict == policy.Deny:
 		kind, agrees = "denied"+unseen, got.Verdict == policy.Deny && got.Reason == own.Reason
-	case s.access(name).Inspect || s.isInspected():
+	case s.isInspected() || s.access(name).Inspect && !s.policy.Paused():
 		kind, agrees = "inspected"+unseen, got.Verdict == policy.Deny
 	case want.Check.Proxy: // a direct socket there went round the relay
 		return "proxy"
-	case own.Check.Inspect: // a pause has lifted a deny rule, in whose spans inspection does not show
-		return "denied and inspected"
+	case own.Check.Inspect: // in a pause, which may lift a deny rule whose spans hid the inspection
+		return "paused and inspected"
 	case got.Verdict.Passes():
 		kind, agrees = "passes", agrees || s.isOpenToAll()
 	default:
-		kind, agrees = "refused", agrees || unseen != "" && (s.isShutToAll() || s.hasStarredLimit(name))
+		kind, agrees = "refused", agrees || unseen != "" && s.isShutToAll()
 	}
 	if !agrees {
 		t.Fatalf("%v, shared by %v: a hello for %s gets %+v, and policy says %+v", s.at, s.names, name, got, own)
@@ -164,12 +165,27 @@ func (s sharedAddress) compareHello(t *rapid.T, guard *Guard, name string) (kind
 	return kind
 }
 
-// hasStarredLimit reports whether name lies below the suffix of a limit with a star inside a label.
-func (s sharedAddress) hasStarredLimit(name string) bool {
-	for pattern := range s.policy.NameLimits() {
-		if strings.Contains(pattern.Base, "*") && strings.HasSuffix(name, "."+pattern.Suffix()) {
-			return true
+func TestTheKernelMatchesPatternsAsPolicyDoes(t *testing.T) {
+	seeded(t)
+	guard, _ := newGuard(t)
+	at := netip.MustParseAddrPort("203.0.113.1:443")
+	verdicts := map[policy.Verdict]int{}
+	rapid.Check(t, func(t *rapid.T) {
+		layer := policy.Layer{Mode: &policy.Setting[policy.Mode]{Value: policy.ModeOff}}
+		for _, pattern := range rapid.SliceOfN(rapid.StringMatching(`([*+]\.)?([ab*]{1,4}\.){1,2}[ab*]{1,2}`), 1, 4).Draw(t, "patterns") {
+			_ = layer.Add(policy.DenyList, pattern, policy.Source{}) // two stars in a row are not valid
 		}
+		p, err := policy.New(layer)
+		must(t, errors.Join(err, guard.Apply(p, 0, Daemon{})))
+		for _, name := range rapid.SliceOfN(rapid.StringMatching(`([ab]{1,5}\.){0,3}[ab]{1,2}`), 60, 60).Draw(t, "names") {
+			got, err := guard.AskAgain(SocketID{Peer: at}, openSocket(bpf.GuardShownSHOWN_NAME, name))
+			if must(t, err); got.Verdict != (sharedAddress{policy: p, at: at}).decide(policy.TLS, name).Verdict {
+				t.Fatalf("the kernel says %s of %s", got.Verdict, name)
+			}
+			verdicts[got.Verdict]++
+		}
+	})
+	if verdicts[policy.Deny] < 100 || verdicts[policy.Allow] < 100 {
+		t.Errorf("the verdicts are too one-sided to prove much: %v", verdicts)
 	}
-	return false
 }

@@ -32,7 +32,7 @@ func TestThePinnedLayoutIsThatOfItsSchema(t *testing.T) {
 	}
 	// Events and sockets hold these words by number. New ones go at the end.
 	fmt.Fprintln(&layout, policy.VerdictWords[:4], policy.ReasonWords[:14], policy.ProtoWords[:8], policy.ModeWords[:4])
-	schemas := map[string]string{"maps_v1": "0e78360ceb55a41d", "maps_v2": "5b8f102a50317ec3"}
+	schemas := map[string]string{"maps_v1": "0e78360ceb55a41d", "maps_v2": "47a67dd9f0369362"}
 	if got := fmt.Sprintf("%.8x", sha256.Sum256([]byte(layout.String()))); got != schemas[mapsFolder] {
 		t.Errorf("the layout is %s, and the schemas are %v:\n%s", got, slices.Collect(maps.Values(schemas)), layout.String())
 	}

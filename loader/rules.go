@@ -1,9 +1,12 @@
 package loader
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
-	"maps"
+	"math/bits"
 	"net/netip"
+	"slices"
 	"sync"
 
 	"github.com/egressd/egressd/bpf"
@@ -22,8 +25,30 @@ type ruleTables struct {
 	staged *Staged       // the change that may be committed, if any
 }
 
-// ruleTable has keys whose Table is 0, whichever half it is.
-type ruleTable map[bpf.GuardRuleKey]bpf.GuardRule
+// ruleTable is sorted by compareRules. Its keys' Table is 0, whichever half it is.
+type ruleTable []ruleEntry
+
+type ruleEntry struct {
+	key  bpf.GuardRuleKey
+	rule bpf.GuardRule
+}
+
+var kindOrder = [...]int{
+	bpf.GuardRuleKindRULE_IPV4: 0, bpf.GuardRuleKindRULE_IPV6: 1, bpf.GuardRuleKindRULE_NAME: 2, bpf.GuardRuleKindRULE_GLOB: 3,
+}
+
+// compareRules orders the keys of addresses as policy.Ranges does, and puts those of names last.
+func compareRules(a, b ruleEntry) int {
+	if a.key.Kind != b.key.Kind {
+		return cmp.Compare(kindOrder[a.key.Kind], kindOrder[b.key.Kind])
+	}
+	for i, word := range a.key.Addr.Words {
+		if other := b.key.Addr.Words[i]; word != other {
+			return cmp.Compare(bits.ReverseBytes32(word), bits.ReverseBytes32(other))
+		}
+	}
+	return cmp.Compare(a.key.PrefixLength, b.key.PrefixLength)
+}
 
 // setCache acquires each slice of spans once, however many rules share it.
 type setCache struct {
@@ -54,7 +79,7 @@ func (c *setCache) of(spans policy.Spans) (set Set, err error) {
 // compileRanges links each range to the next wider one, so that the kernel can visit all that hold
 // an address.
 func compileRanges(ranges []policy.Range, sets *setCache) (ruleTable, error) {
-	table := make(ruleTable, len(ranges))
+	table := make(ruleTable, 0, len(ranges))
 	var wider []netip.Prefix
 	for _, r := range ranges {
 		set, err := sets.of(r.Spans)
@@ -66,11 +91,12 @@ func compileRanges(ranges []policy.Range, sets *setCache) (ruleTable, error) {
 		}
 		rule := bpf.GuardRule{Set: uint64(set)}
 		if len(wider) > 0 {
-			rule.ParentLength = toRuleKey(wider[len(wider)-1]).PrefixLength
+			rule.Next = toRuleKey(wider[len(wider)-1]).PrefixLength
 		}
-		table[toRuleKey(r.Prefix)] = rule
+		table = append(table, ruleEntry{toRuleKey(r.Prefix), rule})
 		wider = append(wider, r.Prefix)
 	}
+	slices.SortFunc(table, compareRules)
 	return table, nil
 }
 
@@ -94,7 +120,7 @@ func (g *Guard) stageRules(wanted ruleTable, inForce uint8) (half uint8, err err
 			return 0, err
 		}
 	}
-	if maps.Equal(rules.halves[inForce], wanted) {
+	if slices.Equal(rules.halves[inForce], wanted) {
 		return inForce, nil
 	}
 	half = 1 - inForce
@@ -107,34 +133,41 @@ func (g *Guard) stageRules(wanted ruleTable, inForce uint8) (half uint8, err err
 }
 
 func (g *Guard) readRules() (*[2]ruleTable, error) {
-	halves := [2]ruleTable{{}, {}}
+	var halves [2]ruleTable
 	err := each(g.maps[bpf.GuardMapAddressRules], func(key bpf.GuardRuleKey, rule bpf.GuardRule) {
 		half := key.Table & 1
 		key.Table = 0
-		halves[half][key] = rule
+		halves[half] = append(halves[half], ruleEntry{key, rule})
 	})
 	if err != nil {
 		return nil, fmt.Errorf("read the address rules: %w", err)
 	}
+	slices.SortFunc(halves[0], compareRules)
+	slices.SortFunc(halves[1], compareRules)
 	return &halves, nil
 }
 
-func (g *Guard) writeRules(half uint8, present, wanted ruleTable) error {
+// writeRules writes only what differs between two tables.
+func (g *Guard) writeRules(half uint8, present, wanted ruleTable) (err error) {
 	m := g.maps[bpf.GuardMapAddressRules]
-	for key := range present {
-		if _, keep := wanted[key]; !keep {
-			key.Table = uint16(half)
-			if err := remove(m, key); err != nil {
-				return err
-			}
-		}
+	inHalf := func(key bpf.GuardRuleKey) bpf.GuardRuleKey {
+		key.Table = uint16(half)
+		return key
 	}
 	writes := batch[bpf.GuardRuleKey, bpf.GuardRule]{to: m}
-	for key, rule := range wanted {
-		if old, found := present[key]; !found || old != rule {
-			key.Table = uint16(half)
-			writes.put(key, rule)
+	for err == nil && len(present)+len(wanted) > 0 {
+		switch {
+		case len(wanted) == 0 || len(present) > 0 && compareRules(present[0], wanted[0]) < 0:
+			err, present = remove(m, inHalf(present[0].key)), present[1:]
+		case len(present) > 0 && present[0] == wanted[0]:
+			present, wanted = present[1:], wanted[1:]
+		default:
+			if len(present) > 0 && present[0].key == wanted[0].key {
+				present = present[1:]
+			}
+			writes.put(inHalf(wanted[0].key), wanted[0].rule)
+			wanted = wanted[1:]
 		}
 	}
-	return writes.finish()
+	return errors.Join(err, writes.finish())
 }

@@ -42,12 +42,12 @@ func (s *Staged) write(p *policy.Policy, daemon Daemon) error {
 		return err
 	}
 	sets := setCache{acquire: s.acquire}
-	table, err := compileRanges(p.Ranges(), &sets)
+	ranges, err := compileRanges(p.Ranges(), &sets)
 	if err != nil {
 		return err
 	}
-	ranges := len(table)
-	if err := table.addNameLimits(p, &sets); err != nil {
+	names, err := compileNameLimits(p, &sets)
+	if err != nil {
 		return err
 	}
 	listen, err := s.acquire(p.ListenSpans())
@@ -57,12 +57,12 @@ func (s *Staged) write(p *policy.Policy, daemon Daemon) error {
 	s.settings = bpf.GuardSettings{
 		PauseUntil: uint64(p.PauseUntil()), ListenSet: uint64(listen), HomeNetns: daemon.Netns, PidNamespace: daemon.PIDNamespace,
 		Tag: daemon.Tag, Mode: uint8(p.Mode.Value), Lenient: toFlag(!p.Strict.Value),
-		HasRules: toFlag(ranges > 0), HasNameLimits: toFlag(len(table) > ranges), GrantHalf: 1 - current.GrantHalf,
+		HasRules: toFlag(len(ranges) > 0), HasNameLimits: toFlag(len(names) > 0), GrantHalf: 1 - current.GrantHalf,
 	}
 	if device := netns.MirrorDevice(); device <= math.MaxUint16 {
 		s.settings.MirrorDevice = uint16(device)
 	}
-	s.settings.Table, err = s.guard.stageRules(table, current.Table)
+	s.settings.Table, err = s.guard.stageRules(append(ranges, names...), current.Table)
 	return err
 }
 
