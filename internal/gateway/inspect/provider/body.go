@@ -84,27 +84,30 @@ func (x *exchange) requireJSON() error {
 	return err
 }
 
-// readText returns a body of up to maxDocument bytes.
-func (x *exchange) readText(ctx context.Context) (text string, err error) {
-	err = x.readBody(ctx, maxDocument, func(body io.Reader) error {
+// readText hands use a body of up to maxDocument bytes. use must keep little of it.
+func (x *exchange) readText(ctx context.Context, use func(text string) error) error {
+	return x.readBody(ctx, maxDocument, func(body io.Reader) error {
 		all, err := io.ReadAll(body)
-		text = string(all)
-		return err
+		if err != nil {
+			return err
+		}
+		return use(string(all))
 	})
-	return text, err
 }
 
-// readObject returns a body that is one small JSON object.
-func (x *exchange) readObject(ctx context.Context) (map[string]any, error) {
-	text, err := x.readText(ctx)
-	if err != nil {
-		return nil, err
-	}
-	// curl -d calls JSON a form. With no "=", no server finds a field's value in it.
-	if mediaType, _ := x.mediaType(); mediaType != formType || strings.Contains(text, "=") {
-		if err := x.requireJSON(); err != nil {
-			return nil, err
+// readObject is readText for a body that is one JSON object.
+func (x *exchange) readObject(ctx context.Context, use func(object map[string]any) error) error {
+	return x.readText(ctx, func(text string) error {
+		// curl -d calls JSON a form. With no "=", no server finds a field's value in it.
+		if mediaType, _ := x.mediaType(); mediaType != formType || strings.Contains(text, "=") {
+			if err := x.requireJSON(); err != nil {
+				return err
+			}
 		}
-	}
-	return parseObject(text)
+		object, err := parseObject(text)
+		if err != nil {
+			return err
+		}
+		return use(object)
+	})
 }

@@ -2,17 +2,26 @@ package provider
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 )
+
+// maxValues keeps a document in memory about as large as its text.
+const maxValues = 20_000
+
+var errTooManyValues = fmt.Errorf("it has more than %d values", maxValues)
 
 // jsonLiteral is a number, true or false, as it was written.
 type jsonLiteral string
 
 // value reads a value into a map, a slice, a string, a jsonLiteral or nil.
 func (r *jsonReader) value() (any, error) {
+	r.values++
 	switch c, err := r.peek(); {
 	case err != nil:
 		return nil, err
+	case r.values > maxValues:
+		return nil, errTooManyValues
 	case c == '{':
 		members := map[string]any{}
 		return members, r.object(func(key, _ string) (err error) {

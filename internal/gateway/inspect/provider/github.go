@@ -36,7 +36,7 @@ func (x *exchange) checkGitHub(ctx context.Context) error {
 	case route == "api.github.com/graphql" && byPreset:
 		return x.checkGraphQL(ctx)
 	case x.Host == "api.github.com" && repoRoute.MatchString(x.route) && x.Method == http.MethodPatch && byPreset:
-		return x.checkSettings(ctx)
+		return unreadable(policy.ReasonPath, x.readObject(ctx, x.checkSettings))
 	}
 	return nil
 }
@@ -55,11 +55,13 @@ func (x *exchange) checkGit(ctx context.Context, byPreset bool) error {
 		// The push itself would be refused, but git shows the reason only for this, its first request.
 		writes = x.Query == "service=git-receive-pack"
 	} else {
-		batch, err := x.readObject(ctx)
+		err := x.readObject(ctx, func(batch map[string]any) error {
+			writes = x.Query != "" || batch["operation"] != "download"
+			return nil
+		})
 		if err != nil {
 			return unreadable(policy.ReasonPath, err)
 		}
-		writes = x.Query != "" || batch["operation"] != "download"
 		x.observe(func(body []byte) { x.judge.accounts.adoptTickets(body, writes) })
 	}
 	push := x.Target
@@ -109,11 +111,7 @@ func (x *exchange) checkTicket() error {
 var harmlessSetting = regexp.MustCompile(`^(description|homepage|default_branch|delete_branch_on_merge|has_(issues|projects|wiki|discussions)|` +
 	`allow_(squash_merge|merge_commit|rebase_merge|auto_merge|update_branch)|(squash_)?merge_commit_(title|message))$`)
 
-func (x *exchange) checkSettings(ctx context.Context) error {
-	settings, err := x.readObject(ctx)
-	if err != nil {
-		return unreadable(policy.ReasonPath, err)
-	}
+func (x *exchange) checkSettings(settings map[string]any) error {
 	for name := range policy.Parameters(x.Query) {
 		settings[name] = nil
 	}

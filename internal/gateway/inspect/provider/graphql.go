@@ -53,12 +53,8 @@ func (x *exchange) checkGraphQL(ctx context.Context) error {
 	if x.Reads() {
 		return nil
 	}
-	request, err := x.readObject(ctx)
 	var targets mutationTargets
-	if err == nil {
-		err = targets.read(request)
-	}
-	if err != nil {
+	if err := x.readObject(ctx, targets.read); err != nil {
 		return unreadable(policy.ReasonPath, err)
 	}
 	if len(targets.ids)+len(targets.repositories) > maxTargets {
@@ -149,6 +145,7 @@ func (t *mutationTargets) read(request map[string]any) error {
 
 func (t *mutationTargets) readMutation(operation *ast.OperationDefinition, given map[string]any) error {
 	t.variables = given
+	defer func() { t.variables = nil }() // they may be large, and GitHub slow to answer
 	for _, variable := range operation.VariableDefinitions {
 		if variable.DefaultValue != nil && given[variable.Variable] == nil {
 			return fmt.Errorf("the variable %.40q is left to its default: give its value", variable.Variable)

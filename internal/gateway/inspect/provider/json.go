@@ -17,7 +17,7 @@ import (
 // Limits on the JSON that is read.
 const (
 	maxDepth     = 256
-	maxKeys      = 512 // of an object whose keys are looked at
+	maxKeys      = 2048 // of the objects that are open at once, where keys are looked at
 	maxKeyLength = 256
 	maxLiteral   = 1024
 )
@@ -27,9 +27,9 @@ var errNotJSON = errors.New("it is not one well-formed JSON value")
 // jsonReader reads strict JSON in constant memory, which encoding/json cannot do for one string of
 // 30 MB. It refuses an object in which two keys could be taken for the same.
 type jsonReader struct {
-	in    *bufio.Reader
-	depth int
-	kept  []byte
+	in                  *bufio.Reader
+	depth, keys, values int
+	kept                []byte
 }
 
 // readJSON has read consume the one value that in holds.
@@ -108,13 +108,14 @@ func (r *jsonReader) array(item func() error) error { return r.sequence('[', ']'
 // object calls member for each key, as it is spelt and folded. member must consume the value.
 func (r *jsonReader) object(member func(key, folded string) error) error {
 	seen := map[string]bool{}
+	defer func() { r.keys -= len(seen) }()
 	return r.sequence('{', '}', func() error {
 		key, whole, err := r.text(maxKeyLength)
 		folded := foldKey(key)
 		switch {
 		case err != nil:
 			return err
-		case !whole || len(seen) == maxKeys:
+		case !whole || r.keys == maxKeys:
 			return fmt.Errorf("an object has more than %d keys, or one longer than %d bytes", maxKeys, maxKeyLength)
 		case strings.ContainsFunc(key, func(c rune) bool { return c < ' ' || c == utf8.RuneError }):
 			return errors.New("a key holds a control character, or is not Unicode")
@@ -122,6 +123,7 @@ func (r *jsonReader) object(member func(key, folded string) error) error {
 			return fmt.Errorf("an object has the key %.40q twice", key)
 		}
 		seen[folded] = true
+		r.keys++
 		if err := r.expect(':'); err != nil {
 			return err
 		}

@@ -140,6 +140,8 @@ var (
 
 func (s *promptScan) text(o *promptObject, key, text string, whole bool) error {
 	switch {
+	case (key == "type" || key == "method") && len(text) > maxKeyLength:
+		return refuse(policy.ReasonFetch, "a %s is longer than %d bytes", key, maxKeyLength)
 	case key == "type":
 		o.kind = text
 	case key == "method":

@@ -8,6 +8,7 @@ import (
 	"io"
 	"reflect"
 	"runtime"
+	"strconv"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -112,6 +113,15 @@ func gzipped(members ...string) string {
 	return packed.String()
 }
 
+// manyKeys nests objects of which each has few keys, and all together too many to keep.
+func manyKeys() string {
+	var object string
+	for i := range 100 {
+		object += `"` + strconv.Itoa(i) + `":0,`
+	}
+	return strings.Repeat(`{`+object+`"next":`, 30) + "0" + strings.Repeat("}", 30)
+}
+
 func TestABodyIsReadWithCertaintyOrRefused(t *testing.T) {
 	b := newBench(t, nil)
 	encoder, err := zstd.NewWriter(nil)
@@ -120,7 +130,7 @@ func TestABodyIsReadWithCertaintyOrRefused(t *testing.T) {
 	b.passes(post(messages, gzipped("{", "}"), "Content-Encoding: gzip"), post(responses, inZstd("{}"), "Content-Encoding: zstd"))
 	b.refuses(policy.ReasonFetch, posts(messages, `{"tools":[],"tools":[]}`, `{"mcp_servers":[],"mcpServers":[]}`, `{"tools":[],"tool\u017f":[]}`,
 		`{"tools\u0000":[]}`, `{}`+webFetch, `[]`, `{"a":1,}`, `{/**/}`, `{'a':1}`, `{"a":NaN}`, "\uFEFF{}", "{\x00}\x00", `{"a":"`,
-		`{"input":`+strings.Repeat("[", 1<<20))...)
+		`{"input":`+strings.Repeat("[", 1<<20), manyKeys())...)
 	b.refuses(policy.ReasonFetch,
 		post(messages, gzipped(webFetch), "Content-Encoding: gzip"), post(messages, gzipped("{}", webFetch), "Content-Encoding: gzip"),
 		post(messages, gzipped("{}")+webFetch, "Content-Encoding: gzip"), post(messages, inZstd(webFetch), "Content-Encoding: zstd"),

@@ -24,25 +24,26 @@ func (c credentialCheck) checkBody(ctx context.Context) error {
 	case c.service == policy.GitHub:
 		return nil // it takes no credential in a body, and a path there may end in any word
 	case c.service != "" && tokenEndpoints[c.Host+c.route]:
-		return c.checkRefresh(ctx)
+		return c.readText(ctx, c.checkRefresh)
 	case signInRoute.MatchString(c.route):
-		return c.checkSignIn(ctx)
+		return c.readText(ctx, c.checkSignIn)
 	case strings.Contains(strings.ToLower(c.header("Content-Type")), formType):
 		return c.readBody(ctx, MaxBody, c.checkForm)
 	}
 	return nil
 }
 
-// readFields returns the fields of a small body that is a form or a JSON object.
-func (c credentialCheck) readFields(ctx context.Context) (fields []policy.Field, err error) {
-	text, err := c.readText(ctx)
-	if err != nil || text == "" {
-		return nil, err
+// fieldsIn returns the fields of a body that is a form or a JSON object.
+func (c credentialCheck) fieldsIn(text string) (fields []policy.Field, err error) {
+	if text == "" {
+		return nil, nil
 	}
 	mediaType, err := c.mediaType()
 	if mediaType == formType || mediaType == "" && err == nil {
 		for name, value := range policy.Parameters(text) {
-			fields = append(fields, policy.Field{Name: name, Value: value})
+			if fields = append(fields, policy.Field{Name: name, Value: value}); len(fields) > maxValues {
+				return nil, errTooManyValues
+			}
 		}
 		if start := strings.TrimSpace(text); !strings.HasPrefix(start, "{") {
 			return fields, nil
@@ -56,8 +57,8 @@ func (c credentialCheck) readFields(ctx context.Context) (fields []policy.Field,
 	return fields, err
 }
 
-func (c credentialCheck) checkSignIn(ctx context.Context) error {
-	fields, err := c.readFields(ctx)
+func (c credentialCheck) checkSignIn(text string) error {
+	fields, err := c.fieldsIn(text)
 	for _, field := range fields {
 		name := foldKey(field.Name)
 		carries := namesCredential(field.Name) && !strings.HasSuffix(name, "type") || strings.HasSuffix(name, "code") || c.resemblesOwn(field.Value)
@@ -100,8 +101,8 @@ var (
 // checkRefresh lets a subscription's token be renewed, and no one sign in. A refresh token that
 // another session got cannot be told from a stranger's, so the token that it buys is checked when
 // it is used.
-func (c credentialCheck) checkRefresh(ctx context.Context) error {
-	fields, err := c.readFields(ctx)
+func (c credentialCheck) checkRefresh(text string) error {
+	fields, err := c.fieldsIn(text)
 	if err != nil {
 		return err
 	}

@@ -17,10 +17,11 @@ const (
 	MaxBody = 128 << 20
 	// maxHeld bounds all the bodies that one guard holds at a time.
 	maxHeld = 1 << 30
-	// maxInMemory is the size past which a body goes to a file.
+	// A body goes to a file past maxInMemory, and at once while the guard holds more than crowded.
 	maxInMemory = 128 << 10
+	crowded     = 8 << 20
 	// maxReaders is how many bodies of one guard are parsed at a time. The others wait.
-	maxReaders = 16
+	maxReaders = 4
 )
 
 var errTooLarge = fmt.Errorf("it is larger than %d MiB", MaxBody>>20)
@@ -88,7 +89,7 @@ func (s *spool) readOn(p []byte) (int, error) {
 		return 0, errTooLarge
 	case s.shared.held.Load() > maxHeld:
 		return 0, fmt.Errorf("the guard already holds %d MiB of bodies", maxHeld>>20)
-	case len(s.memory) >= maxInMemory:
+	case len(s.memory) >= maxInMemory || len(s.memory) > 0 && s.shared.held.Load()-s.held > crowded:
 		if err := s.spill(); err != nil {
 			return 0, fmt.Errorf("it cannot be stored: %w", err)
 		}
