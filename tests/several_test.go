@@ -2,6 +2,7 @@ package tests
 
 import (
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -137,4 +138,16 @@ func TestStatusSaysThatAHandEditIsNotLoaded(t *testing.T) {
 	if after := status(slice.Name); after.Stale || after.PolicyHash == before.PolicyHash {
 		t.Errorf("a reload went from %+v to %+v", before, after)
 	}
+}
+
+func TestStatusShortensALongListOnlyForPeople(t *testing.T) {
+	l := lab.New(t)
+	var rules []any
+	for n := range 60 {
+		rules = append(rules, fmt.Sprintf("host%d.test", n))
+	}
+	guard := l.Attach(allow(rules...))
+	guard.Control("allow", "--for", "1h", "passing.test").OK()
+	wantSilentOn(t, guard.Control("status").OK().Says("host49.test", "and 10 more", "passing.test"), "host50.test")
+	guard.Control("status", "--json").OK().Says("host59.test", "passing.test")
 }

@@ -139,7 +139,7 @@ func answer(cmd *cobra.Command, guard registry.Entry, host string, c choice) (bo
 		if err != nil {
 			return true, err
 		}
-		if c.lasting && c.approve && rule.Kind == policy.NameRule && !rule.HasPorts() {
+		if c.lasting && c.approve && rule.Kind == policy.NameRule && !rule.HasPorts() && !rule.IsRequest() {
 			tell(cmd.ErrOrStderr(), "that rule opens ports 443 and 80; for another, allow %s:PORT", rule)
 		}
 	}

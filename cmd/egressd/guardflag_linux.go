@@ -124,16 +124,6 @@ func prefer(guards []registry.Entry, wanted func(registry.Entry) bool) []registr
 	return guards
 }
 
-// call sends a request to the guard's daemon.
-func (f *guardFlag) call(request control.Request) (registry.Entry, control.Reply, error) {
-	guard, err := f.find()
-	if err != nil {
-		return guard, control.Reply{}, err
-	}
-	reply, err := control.Call(guard, request)
-	return guard, reply, err
-}
-
 // change sends a request that changes the guard, and prints what it changed.
 func (f *guardFlag) change(cmd *cobra.Command, request control.Request) error {
 	if err := checkOutsideGuards(); err != nil {

@@ -72,6 +72,7 @@ func (f *runFlags) runAlone(cmd *cobra.Command, args []string) (status int, err 
 		endErr = registry.Discard(entry)
 	}
 	outcome := finish()
+	outcome.Settle(served.Guard().Policy())
 	outcome.PrintSummary(cmd.ErrOrStderr(), f.aim(user, owner))
 	status, reportErr := f.conclude(status, outcome, file)
 	return status, errors.Join(err, endErr, reportErr)

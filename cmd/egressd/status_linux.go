@@ -53,7 +53,7 @@ func showStatuses(w io.Writer, flag *guardFlag, asJSON bool) error {
 	var problems []error
 	var verdict error
 	for i, guard := range guards {
-		status, err := readStatus(guard)
+		status, err := readStatus(guard, !asJSON)
 		if problems = append(problems, err); err != nil {
 			continue
 		}
@@ -87,8 +87,8 @@ func printStatus(w io.Writer, status *control.Status, asJSON bool) error {
 	return json.NewEncoder(w).Encode(status)
 }
 
-func readStatus(entry registry.Entry) (*control.Status, error) {
-	reply, err := control.Call(entry, control.Request{Op: control.OpStatus})
+func readStatus(entry registry.Entry, isBrief bool) (*control.Status, error) {
+	reply, err := control.Call(entry, control.Request{Op: control.OpStatus, Brief: isBrief})
 	stopped, isStopped := errors.AsType[*control.StoppedError](err)
 	if (isStopped || errors.Is(err, control.ErrNoDaemon)) && os.Geteuid() == 0 {
 		if reply.Status, err = registry.Inspect(entry.Name); err == nil && isStopped {

@@ -121,11 +121,12 @@ func (p *PolicyStatus) rows(row func(label, value, source string)) {
 	} {
 		more := p.Omitted[list.label]
 		for i, item := range list.items {
-			if !item.Until.IsZero() {
+			switch {
+			case !item.Until.IsZero():
 				row(list.label, item.Value, item.Source+", until "+item.Until.Local().Format(time.DateTime))
-			} else if i < ShownRules {
+			case i < ShownRules:
 				row(list.label, item.Value, item.Source)
-			} else {
+			default:
 				more++
 			}
 		}
