@@ -131,7 +131,7 @@ http {
     location /allowed/ {
       limit_except GET { deny all; }
       proxy_pass https://site;
-      proxy_http_version 1.1; proxy_buffering off; proxy_buffer_size 16k;
+      proxy_http_version 1.1; proxy_buffering off; proxy_buffer_size 16k; proxy_buffers 8 16k;
       proxy_set_header Connection ""; proxy_set_header Host $http_host; proxy_set_header Authorization "Bearer %[4]s";
       proxy_ssl_verify on; proxy_ssl_trusted_certificate %[6]s; proxy_ssl_name %[3]s; proxy_ssl_server_name on; proxy_ssl_protocols TLSv1.3;
     }

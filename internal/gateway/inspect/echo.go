@@ -19,18 +19,17 @@ type echo struct {
 	shared            int // how many first bytes the two have in common
 }
 
-// gramSize is the length of the samples by which a search skips through data.
-const gramSize = 4
-
 // echoes finds the spellings in which a server may send a secret back.
 type echoes struct {
-	all               []echo
-	shortest, longest int
-	grams             *[1 << 16 / 8]byte // a bit for the hash of every gram of every echo
+	all []echo // longest first
+	// A search samples gramSize bytes at every stride, and grams has a bit for the hash of every
+	// such part of every echo.
+	gramSize, stride int
+	grams            *[1 << 16 / 8]byte
 }
 
 func newEchoes(secrets []Secret) echoes {
-	e := echoes{shortest: maxSecret, grams: new([1 << 16 / 8]byte)}
+	e := echoes{gramSize: 8, grams: new([1 << 16 / 8]byte)}
 	for _, secret := range secrets {
 		replacements := spellings(secret.shaped)
 		for i, text := range spellings(secret.value()) {
@@ -39,6 +38,17 @@ func newEchoes(secrets []Secret) echoes {
 	}
 	// A spelling goes before those that are a part of it.
 	slices.SortStableFunc(e.all, func(a, b echo) int { return len(b.text) - len(a.text) })
+	shortest := len(e.all[len(e.all)-1].text)
+	if shortest < 2*e.gramSize {
+		e.gramSize = 4
+	}
+	e.stride = shortest - e.gramSize + 1
+	for _, echo := range e.all {
+		for i := 0; i+e.gramSize <= len(echo.text); i++ {
+			hash := e.hashGram(echo.text[i:])
+			e.grams[hash/8] |= 1 << (hash % 8)
+		}
+	}
 	return e
 }
 
@@ -70,27 +80,23 @@ func (e *echoes) add(text, replacement []byte) {
 		shared++
 	}
 	e.all = append(e.all, echo{text, replacement, shared})
-	e.shortest, e.longest = min(e.shortest, len(text)), max(e.longest, len(text))
-	for i := 0; i+gramSize <= len(text); i++ {
-		hash := hashGram(text[i:])
-		e.grams[hash/8] |= 1 << (hash % 8)
-	}
 }
 
-func hashGram(data []byte) uint16 {
-	return uint16(binary.LittleEndian.Uint32(data) * 0x9e3779b1 >> 16)
+func (e *echoes) hashGram(data []byte) uint16 {
+	gram := uint64(binary.LittleEndian.Uint32(data))<<32 | uint64(binary.LittleEndian.Uint32(data[e.gramSize-4:]))
+	return uint16(gram * 0x9e3779b97f4a7c15 >> 48)
 }
 
 // each calls found with every echo in data, as a part of data. An echo is long enough to hold one
 // of the grams that are sampled, so most data is never read.
 func (e *echoes) each(data []byte, found func(place []byte, of *echo)) {
-	for i := 0; i+gramSize <= len(data); i += e.shortest - gramSize + 1 {
-		if hash := hashGram(data[i:]); e.grams[hash/8]&(1<<(hash%8)) == 0 {
+	for i := 0; i+e.gramSize <= len(data); i += e.stride {
+		if hash := e.hashGram(data[i:]); e.grams[hash/8]&(1<<(hash%8)) == 0 {
 			continue
 		}
 		for n := range e.all {
 			text := e.all[n].text
-			around := data[max(0, i+gramSize-len(text)):min(len(data), i+len(text))]
+			around := data[max(0, i+e.gramSize-len(text)):min(len(data), i+len(text))]
 			if at := bytes.Index(around, text); at >= 0 {
 				found(around[at:at+len(text)], &e.all[n])
 			}

@@ -22,6 +22,8 @@ import (
 const (
 	// maxStreams is how many requests of HTTP/2 may be open on all connections together.
 	maxStreams = 512
+	// maxStreamsEach is how many may be open on one.
+	maxStreamsEach = 100
 	// smallBody is the length up to which a response's head waits to leave with its body.
 	smallBody = 4 << 10
 	// uploadPatience is how long a refusal waits for the end of its request.
@@ -31,7 +33,7 @@ const (
 var (
 	// A client is on loopback, so small windows do not slow its uploads.
 	http2Server = &http2.Server{
-		MaxConcurrentStreams: 100, MaxReadFrameSize: recordSize, MaxUploadBufferPerStream: 128 << 10, MaxUploadBufferPerConnection: 1 << 20,
+		MaxConcurrentStreams: maxStreamsEach, MaxReadFrameSize: recordSize, MaxUploadBufferPerStream: 128 << 10, MaxUploadBufferPerConnection: 1 << 20,
 	}
 	// The library's log would quote what the agent sent.
 	http2Base = &http.Server{MaxHeaderBytes: maxHead, ErrorLog: log.New(io.Discard, "", 0)}

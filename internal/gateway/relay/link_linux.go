@@ -172,6 +172,8 @@ func (l *link) closeWrite(complete bool) {
 
 func (l *link) close() { _ = l.conn.Close() }
 
+func (l *link) size() int { return 1 }
+
 func (l *link) reset() { resetSocket(l.conn) }
 
 // wire is a link as crypto/tls sees it.

@@ -33,7 +33,7 @@ func newMultiplexer() *multiplexer {
 	m := &multiplexer{open: map[*link]struct{}{}}
 	m.transport = &http.Transport{
 		DialTLSContext: m.dial, ForceAttemptHTTP2: true, DisableCompression: true,
-		MaxIdleConnsPerHost: 16, IdleConnTimeout: idleTimeout, MaxResponseHeaderBytes: 4 * maxHead,
+		MaxIdleConnsPerHost: maxStreamsEach, IdleConnTimeout: idleTimeout, MaxResponseHeaderBytes: 4 * maxHead,
 		HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: 1 << 20, MaxReceiveBufferPerConnection: 16 << 20},
 	}
 	return m
@@ -63,7 +63,7 @@ func (s *session) releaseMultiplexer() {
 	m := s.multiplexer
 	s.multiplexer = nil
 	s.mu.Unlock()
-	if m.passTo(nil, nil); s.mayShare() && s.inflight.reusable() && s.ctx.Err() == nil && len(m.links()) > 0 {
+	if m.passTo(nil, nil); s.mayShare() && s.inflight.reusable() && s.ctx.Err() == nil && m.size() > 0 {
 		s.relay.pool.put(s.keyFor(s.hello, true), m)
 	} else {
 		m.close()
@@ -95,6 +95,7 @@ func (m *multiplexer) dial(context.Context, string, string) (net.Conn, error) {
 	if s == nil {
 		return nil, net.ErrClosed
 	}
+	s.relay.trimMultiplexers()
 	since := s.relay.rechecks.Load()
 	server, err := s.connect(s.hello, "h2", "http/1.1")
 	if err != nil {
@@ -114,6 +115,30 @@ func (m *multiplexer) dial(context.Context, string, string) (net.Conn, error) {
 	}
 	return server.tls, nil
 }
+
+// trimMultiplexers closes their idle connections once there are more than the open requests can need.
+func (r *Relay) trimMultiplexers() {
+	const every = maxStreams / 4 // dials, since counting takes a walk of all sessions
+	if r.multiplexerDials.Add(1)%every != 0 {
+		return
+	}
+	var all []*multiplexer
+	open := 0
+	for _, s := range r.snapshot() {
+		s.mu.Lock()
+		if m := s.multiplexer; m != nil {
+			all, open = append(all, m), open+m.size()
+		}
+		s.mu.Unlock()
+	}
+	for _, m := range all {
+		if open > maxStreams {
+			m.transport.CloseIdleConnections()
+		}
+	}
+}
+
+func (m *multiplexer) size() int { return len(m.links()) }
 
 // links returns the open server connections. A nil *multiplexer has none.
 func (m *multiplexer) links() []*link {

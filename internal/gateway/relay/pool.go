@@ -23,32 +23,34 @@ type poolKey struct {
 }
 
 // upstream is a link or a multiplexer.
-type upstream interface{ close() }
+type upstream interface {
+	size() int // in connections
+	close()
+}
 
 // pool keeps the server connections of clients that have gone. The zero value is ready for use.
 type pool struct {
 	mu     sync.Mutex
 	idle   []*idleUpstream // oldest first
+	size   int
 	closed bool
 }
 
 type idleUpstream struct {
 	upstream
 	key    poolKey
+	size   int
 	expiry *time.Timer
 }
 
+// put makes room at the cost of the oldest.
 func (p *pool) put(key poolKey, u upstream) {
-	entry := &idleUpstream{upstream: u, key: key}
+	entry := &idleUpstream{upstream: u, key: key, size: u.size()}
 	p.mu.Lock()
-	p.idle = append(p.idle, entry)
+	p.idle, p.size = append(p.idle, entry), p.size+entry.size
 	entry.expiry = time.AfterFunc(idleTimeout, func() { p.drop(func(e *idleUpstream) bool { return e == entry }) })
-	surplus := p.idle[0]
-	isSurplus := len(p.idle) > maxIdle || p.closed
 	p.mu.Unlock()
-	if isSurplus {
-		p.drop(func(e *idleUpstream) bool { return e == surplus || p.closed })
-	}
+	p.drop(func(*idleUpstream) bool { return p.size > maxIdle || p.closed })
 }
 
 // take returns the newest connection for key, or nil.
@@ -57,7 +59,7 @@ func (p *pool) take(key poolKey) upstream {
 	defer p.mu.Unlock()
 	for i, entry := range slices.Backward(p.idle) {
 		if entry.key == key {
-			p.idle = slices.Delete(p.idle, i, i+1)
+			p.idle, p.size = slices.Delete(p.idle, i, i+1), p.size-entry.size
 			entry.expiry.Stop()
 			return entry.upstream
 		}
@@ -73,6 +75,7 @@ func (p *pool) drop(unwanted func(*idleUpstream) bool) {
 		if !unwanted(entry) {
 			return false
 		}
+		p.size -= entry.size
 		entry.expiry.Stop()
 		entry.close()
 		return true

@@ -28,11 +28,12 @@ type Relay struct {
 	openingTimeout time.Duration  // zero means the constant
 	roots          *x509.CertPool // nil means the machine's
 
-	arrivals atomic.Uint64 // connections so far: the clock by which the quietest is found
-	rechecks atomic.Uint64
-	streams  atomic.Int32 // open requests of HTTP/2
-	serving  sync.WaitGroup
-	pool     pool
+	arrivals         atomic.Uint64 // connections so far: the clock by which the quietest is found
+	rechecks         atomic.Uint64
+	streams          atomic.Int32 // open requests of HTTP/2
+	multiplexerDials atomic.Uint32
+	serving          sync.WaitGroup
+	pool             pool
 
 	mu           sync.Mutex
 	closed       bool
