@@ -237,13 +237,30 @@ func TestCertificateFaultsAreNamed(t *testing.T) {
 
 	untold := guard.With("SSL_CERT_FILE="+roots, "NODE_EXTRA_CA_CERTS="+roots)
 	for comm, command := range map[string][]string{
-		"curl": {"curl", "-sS", "https://api.test/"},
-		"node": {"node", "-e", "fetch('https://api.test/')"},
+		"curl":            {"curl", "-sS", "https://api.test/"},
+		"git-remote-http": {"git", "-c", "http.sslCAInfo=" + roots, "ls-remote", "https://api.test/"},
+		"node":            {"node", "-e", "fetch('https://api.test/')"},
 	} {
 		untold.Run(command...).Fails()
 		events.Await(lab.Event{Verdict: "deny", Reason: "certificate", Host: "api.test", Source: "client", Comm: comm})
 	}
 	curl(l.Outside, "--cacert", roots, "https://api.test/").OK()
+}
+
+func TestSpareConnectionsAreNoDenials(t *testing.T) {
+	l := lab.New(t)
+	l.World.Site("api.test")
+	guard := l.Attach(allow(readOnlyDocs))
+	events := guard.Tail()
+	trusting(guard).Run("python3", "-c", `
+import socket, ssl, urllib.request
+spare = ssl.create_default_context().wrap_socket(socket.create_connection(("api.test", 443)), server_hostname="api.test")
+urllib.request.urlopen("https://api.test/docs/")
+spare.close()`).OK()
+	// The report of a later client that does distrust the guard shows that the first has been dealt with.
+	guard.Run("git", "ls-remote", "https://api.test/").Fails()
+	events.Await(lab.Event{Reason: "certificate", Comm: "git-remote-http"})
+	events.None(lab.Event{Comm: "python3"})
 }
 
 func TestAuditRecordsAndPassesARequest(t *testing.T) {

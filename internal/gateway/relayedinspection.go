@@ -7,6 +7,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"io"
+	"sync/atomic"
 
 	"github.com/egressd/egressd/internal/event"
 	"github.com/egressd/egressd/internal/gateway/inspect"
@@ -36,6 +37,9 @@ func (r *relayed) examine(ctx context.Context, m *relay.Message) relay.Clearance
 	guard, request := r.set.guard, policy.Request{Target: r.target(m.Request), Query: m.Query, Header: m.Header}
 	if r.set.successor.Load() != nil { // the policy here is no longer kept current
 		return relay.Clearance{Why: "the daemon was upgraded: connect again"}
+	}
+	if m.Proto == policy.TLS && r.trustSlot().Load() != r.client.PID {
+		r.trustSlot().Store(r.client.PID)
 	}
 	secrets, err := guard.Inspection().Vault.For(request.Host, request.Port)
 	if err != nil {
@@ -75,6 +79,11 @@ func (r *relayed) rule(ctx context.Context, request *policy.Request, body io.Rea
 	}
 }
 
+// trustSlot holds the client's PID if it has lately sent a request inside TLS, and so trusts the guard.
+func (r *relayed) trustSlot() *atomic.Uint32 {
+	return &r.set.trusting[int(r.client.PID)%len(r.set.trusting)]
+}
+
 func (r *relayed) reportFault(request relay.Request, fault relay.Fault) {
 	t := r.target(request)
 	e := event.Event{
@@ -82,6 +91,11 @@ func (r *relayed) reportFault(request relay.Request, fault relay.Fault) {
 		PID: r.client.PID, Comm: r.client.Comm, UID: r.client.UID,
 	}
 	switch fault {
+	case relay.ClientLeft:
+		if r.trustSlot().Load() == r.client.PID {
+			return
+		}
+		fallthrough
 	case relay.ClientDistrusts:
 		e.Source = "client"
 	case relay.ServerUnverified:

@@ -85,6 +85,7 @@ type Set struct {
 	relay     relay.Relay
 	expansion searchExpansions
 	successor atomic.Pointer[Successor]
+	trusting  [256]atomic.Uint32 // see trustSlot
 
 	// opening is held while a gateway opens or closes, which can be slow. No reader takes it.
 	opening   sync.Mutex

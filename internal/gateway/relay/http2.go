@@ -44,9 +44,13 @@ var (
 func (s *session) serveHTTP2() error {
 	m := s.borrowMultiplexer()
 	handler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { s.serveStream(w, r, m) })
-	http2Server.ServeConn(s.client.tls, &http2.ServeConnOpts{Context: s.ctx, BaseConfig: http2Base, Handler: handler})
+	client := &watchedConn{Conn: s.client.tls}
+	http2Server.ServeConn(client, &http2.ServeConnOpts{Context: s.ctx, BaseConfig: http2Base, Handler: handler})
 	s.inflight.endStreams()
 	s.releaseMultiplexer()
+	if client.leftSilently.Load() {
+		s.reportSilence()
+	}
 	return io.EOF
 }
 

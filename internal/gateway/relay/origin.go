@@ -68,6 +68,7 @@ type Fault uint8
 // The faults.
 const (
 	ClientDistrusts  Fault = iota // the client does not accept the guard's certificate
+	ClientLeft                    // it left after the certificate with no word, as a spare connection does too
 	ServerUnverified              // the server's certificate does not verify
 	Unreadable                    // a request inside TLS cannot be read with certainty
 )

@@ -5,8 +5,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"io"
-	"net"
-	"os"
 
 	"github.com/egressd/egressd/policy"
 )
@@ -34,15 +32,17 @@ func (s *session) terminate(hello Request, rechecks uint64) error {
 	s.client.tls = tls.Server(s.client.wire(), config)
 	before := s.client.sent
 	if err := s.client.tls.Handshake(); err != nil {
-		sawCertificate := s.client.sent-before > alertSize
-		if sawCertificate && !errors.Is(err, os.ErrDeadlineExceeded) && !errors.Is(err, net.ErrClosed) {
-			s.origin.Report(hello, ClientDistrusts)
+		if sawCertificate := s.client.sent-before > alertSize; sawCertificate {
+			s.reportFailedHandshake(err)
 		}
 		return io.EOF // a reset could overtake the alert
 	}
 	if s.client.tls.ConnectionState().NegotiatedProtocol == "h2" {
 		s.liftLimit()
 		return s.serveHTTP2()
+	}
+	if _, err := s.up.peek(1); isDeparture(err) && (s.client.ended || !errors.Is(err, io.EOF)) {
+		s.reportSilence() // one that only looks at the certificate ends with TLS's closing alert
 	}
 	inside := leg{check: policy.Check{HTTP: true, Inspect: true}, via: hello}
 	next, err := s.serveRequests(inside)
