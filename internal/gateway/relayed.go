@@ -53,17 +53,17 @@ func (g *Gateway) serveRelayed(conn net.Conn, client loader.Client) {
 
 // DecideForPredecessor decides for a connection that an earlier daemon still carries.
 func (s *Set) DecideForPredecessor(ctx context.Context, q control.Relayed) policy.Decision {
-	client := loader.Client{Original: q.Client.Original, Proxy: q.Client.Proxy}
+	client := loader.Client{Original: q.Client.Original, Proxy: q.Client.Proxy, Inspect: q.Client.Inspect}
 	client.PID, client.UID, client.Comm = q.Client.PID, q.Client.UID, q.Client.Comm
-	return (&relayed{set: s, client: client}).decide(ctx, q.Question, relay.Request{Host: q.Request.Host, Port: q.Request.Port, Proto: q.Request.Proto})
+	return (&relayed{set: s, client: client}).decide(ctx, q.Question, relay.Request(q.Request))
 }
 
 func (r *relayed) decide(ctx context.Context, question control.RelayQuestion, request relay.Request) policy.Decision {
 	if successor := r.set.successor.Load(); successor != nil {
 		c := r.client
 		return (*successor)(ctx, control.Relayed{
-			Question: question, Request: control.RelayedRequest{Host: request.Host, Port: request.Port, Proto: request.Proto},
-			Client: control.RelayedClient{PID: c.PID, UID: c.UID, Comm: c.Comm, Original: c.Original, Proxy: c.Proxy},
+			Question: question, Request: control.RelayedRequest(request),
+			Client: control.RelayedClient{PID: c.PID, UID: c.UID, Comm: c.Comm, Original: c.Original, Proxy: c.Proxy, Inspect: c.Inspect},
 		})
 	}
 	switch question {

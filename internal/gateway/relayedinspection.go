@@ -9,6 +9,7 @@ import (
 	"io"
 	"sync/atomic"
 
+	"github.com/egressd/egressd/internal/control"
 	"github.com/egressd/egressd/internal/event"
 	"github.com/egressd/egressd/internal/gateway/inspect"
 	"github.com/egressd/egressd/internal/gateway/inspect/provider"
@@ -36,7 +37,9 @@ func (r *relayed) certificates() (*tls.Config, error) {
 func (r *relayed) examine(ctx context.Context, m *relay.Message) relay.Clearance {
 	guard, request := r.set.guard, policy.Request{Target: r.target(m.Request), Query: m.Query, Header: m.Header}
 	if r.set.successor.Load() != nil { // the policy here is no longer kept current
-		return relay.Clearance{Why: "the daemon was upgraded: connect again"}
+		if decision := r.decide(ctx, control.RelayStands, m.Request); !decision.Verdict.Passes() {
+			return relay.Clearance{Why: decision.Reason.String()}
+		}
 	}
 	if m.Proto == policy.TLS && r.trustSlot().Load() != r.client.PID {
 		r.trustSlot().Store(r.client.PID)
