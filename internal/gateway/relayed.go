@@ -158,7 +158,12 @@ func (r *relayed) report(target policy.Target, decision policy.Decision) {
 }
 
 func (r *relayed) judgeUnreadable(request relay.Request) policy.Decision {
-	decision := r.set.guard.Policy().DecideUnreadable(r.connection(), request.Port)
+	p := r.set.guard.Policy()
+	decision := p.DecideUnreadable(r.connection(), request.Port)
+	// In audit and off mode too, an unchecked name would go round an inspected host's deny rules.
+	if !p.Paused() && (r.client.Inspect || p.Inspects(r.host(request).Host, request.Port)) {
+		decision.Verdict = policy.Deny
+	}
 	if decision.Verdict != policy.Allow {
 		r.report(r.target(request), decision)
 	}

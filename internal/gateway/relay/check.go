@@ -52,7 +52,7 @@ func (s *session) serve(l leg) error {
 		case l.check.Plain && !isTLS:
 			return s.passRest(l.via)
 		default:
-			return s.mismatch(l.request("", policy.TLS), errWrongOpening)
+			return s.reject(l, l.request("", policy.TLS), errWrongOpening)
 		}
 	}
 }
@@ -69,14 +69,14 @@ func (s *session) serveHello(l leg) error {
 	hello, check, since := l.request(name, policy.TLS), l.check, s.relay.rechecks.Load()
 	switch inTunnel := l.via.Host != ""; {
 	case err != nil:
-		return s.mismatch(hello, err)
+		return s.reject(l, hello, err)
 	case !inTunnel:
 		decision := s.origin.Judge(s.ctx, hello)
 		if check = decision.Check; !decision.Verdict.Passes() {
 			return errRefused
 		}
 	case !sameHost(name, l.via.Host):
-		return s.mismatch(hello, errWrongOpening)
+		return s.reject(l, hello, errWrongOpening)
 	default: // the host may have become inspected since its CONNECT
 		check.Inspect = s.origin.Stands(hello).Check.Inspect
 	}

@@ -21,17 +21,11 @@ var errBodyLost = errors.New("the body was not sent whole")
 // clear decides on a request to an inspected host, whatever protocol carried it, and makes its
 // header the one that the server is to get. The request named the host in presented.
 func (s *session) clear(ctx context.Context, m *Message, presented authority) *Clearance {
-	if presented.login {
-		s.origin.Report(m.Request, Unreadable)
-		return &Clearance{Why: policy.ReasonName.String() + ": " + errLoginInURL.Error()}
-	}
-	verified := s.isInspected()
-	if verified && (!sameHost(presented.host, s.hello.Host) || presented.port != 0 && presented.port != s.hello.Port) {
-		other := m.Request
-		if other.Host = presented.host; !s.origin.Mismatch(other).Passes() {
-			return &Clearance{Why: policy.ReasonName.String() + ": " + errOtherHost.Error()}
-		}
-		verified = false // the server may hand it to another tenant
+	if err := s.checkAuthority(presented); err != nil {
+		asked := m.Request
+		asked.Host = presented.host
+		s.origin.Report(asked, Unreadable)
+		return &Clearance{Why: policy.ReasonName.String() + ": " + err.Error()}
 	}
 	c := s.origin.Examine(ctx, m)
 	if !c.Passes || !c.readsBody() {
@@ -40,7 +34,7 @@ func (s *session) clear(ctx context.Context, m *Message, presented authority) *C
 	kept := m.Header[:0]
 	for _, field := range m.Header {
 		value, keep := inspect.ReadableOffer(field.Name, field.Value)
-		if verified {
+		if s.isInspected() { // only then has the relay itself verified the server
 			value = c.Secrets.Reveal(field.Name, value)
 		}
 		if keep {
@@ -49,6 +43,17 @@ func (s *session) clear(ctx context.Context, m *Message, presented authority) *C
 	}
 	m.Header = kept
 	return &c
+}
+
+// checkAuthority refuses what a server could hand to another tenant, or take for a credential.
+func (s *session) checkAuthority(presented authority) error {
+	switch {
+	case presented.login:
+		return errLoginInURL
+	case s.isInspected() && (!sameHost(presented.host, s.hello.Host) || presented.port != 0 && presented.port != s.hello.Port):
+		return errOtherHost
+	}
+	return nil
 }
 
 func (c *Clearance) close() {

@@ -17,6 +17,7 @@ import (
 	"github.com/coder/websocket"
 	"github.com/klauspost/compress/zstd"
 
+	"github.com/egressd/egressd/policy"
 	"github.com/egressd/egressd/tests/lab"
 )
 
@@ -50,8 +51,8 @@ func TestInspectedRequestsArriveIntact(t *testing.T) {
 func TestInspectedRefusalsReachNoServer(t *testing.T) {
 	onEveryRoute(t, func(t *testing.T, r *inspected) {
 		r.wantRefused(r.fetch(http.MethodPost, "/refused", lab.Pattern(1<<20)), "(path: not this one)")
-		r.wantRefused(r.fetch(http.MethodGet, "/", nil, "Host", "tenant.test"), "(name: ")
-		r.wantRefused(r.fetch(http.MethodGet, "/", nil, "Content_Length", "1"), "(name: ", Unreadable)
+		r.wantRefused(r.fetch(http.MethodGet, "/", nil, "Host", "tenant.test"), "(name: ", Unreadable)
+		r.wantRefused(r.fetch(http.MethodGet, "/", nil, "Content_Length", "1"), "(name: ", Unreadable, Unreadable)
 		if got := r.fetch(http.MethodGet, "/", nil); got.status != http.StatusNotFound {
 			t.Errorf("the control got %v", got)
 		}
@@ -196,12 +197,13 @@ func TestEchoedSecretIsNotHandedOver(t *testing.T) {
 	})
 }
 
-func TestAuditSendsNoSecretToAnotherHost(t *testing.T) {
-	r := newInspected(t, routes["HTTP/1.1"], auditing)
-	r.web.HandleFunc("/", serveEcho)
-	if got := r.fetch(http.MethodGet, "/", nil, "Authorization", "Bearer "+r.placeholder, "Host", "tenant.test"); got.status != http.StatusUnauthorized {
-		t.Errorf("got %+v", got)
-	}
+func TestNotEvenAuditOpensAnInspectedTunnelToAnotherName(t *testing.T) {
+	r := newRig(t, asProxy(policy.Check{TLS: true, Inspect: true}), auditing, func(r *rig) {
+		r.editOrigin = func(o *Origin) { o.Report = func(Request, Fault) {} }
+	})
+	client, server := r.tunnel()
+	client.send(goHello("other.test"))
+	server.expectReset()
 }
 
 func TestInspectedWebSocket(t *testing.T) {

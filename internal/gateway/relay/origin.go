@@ -70,7 +70,7 @@ const (
 	ClientDistrusts  Fault = iota // the client does not accept the guard's certificate
 	ClientLeft                    // it left after the certificate with no word, as a spare connection does too
 	ServerUnverified              // the server's certificate does not verify
-	Unreadable                    // a request inside TLS cannot be read with certainty
+	Unreadable                    // a request cannot be read with certainty, or names another host than its hello
 )
 
 // Origin ties one connection to its destination and to the policy. The relay may call its

@@ -26,10 +26,10 @@ func (s *session) mismatch(r Request, cause error) error {
 	return s.passRestSince(Request{Port: r.Port, Proto: r.Proto}, since)
 }
 
-// rejectHTTP is mismatch for HTTP. Not even audit mode lets unread bytes through to the proxy,
+// reject is mismatch on a leg. Not even audit mode lets unread bytes through to the proxy,
 // which they could ask for a metadata address, or to an inspected host, whose denials they could
 // go round.
-func (s *session) rejectHTTP(l leg, r Request, cause error) error {
+func (s *session) reject(l leg, r Request, cause error) error {
 	switch {
 	case !isUnreadable(cause):
 	case l.check.Inspect:
@@ -42,9 +42,9 @@ func (s *session) rejectHTTP(l leg, r Request, cause error) error {
 	return cause
 }
 
-// rejectHead is rejectHTTP while the server has seen nothing, so that the client can be told why.
+// rejectHead is reject while the server has seen nothing, so that the client can be told why.
 func (s *session) rejectHead(l leg, head *requestHead, r Request, cause error) error {
-	if err := s.rejectHTTP(l, r, cause); !isUnreadable(err) {
+	if err := s.reject(l, r, cause); !isUnreadable(err) {
 		return err
 	}
 	return s.forbid(head, r, policy.ReasonName.String()+": "+cause.Error())

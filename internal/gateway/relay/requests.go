@@ -127,7 +127,7 @@ func (s *session) send(l leg, head *requestHead, request Request) error {
 	}
 	if err := head.forward(&s.up); err != nil {
 		s.inflight.tie()
-		return s.rejectHTTP(l, request, err)
+		return s.reject(l, request, err)
 	}
 	return nil
 }
