@@ -82,3 +82,16 @@ func TestPromtoolAccepts(t *testing.T) {
 		t.Error("promtool accepts anything")
 	}
 }
+
+func TestSeveralGuardsShareEachFamily(t *testing.T) {
+	pod := busyGuard("b")
+	pod.Guard, pod.Totals.Traffic.Sent = `team/"app"`, 9
+	got := render([]State{busyGuard("a"), pod})
+	const want = `# TYPE egressd_sent_bytes_total counter
+egressd_sent_bytes_total{cgroup="a"} 0
+egressd_sent_bytes_total{cgroup="b",guard="team/\"app\""} 9
+`
+	if !strings.Contains(got, want) || strings.Count(got, "# TYPE") != len(families) {
+		t.Error(got)
+	}
+}
