@@ -143,3 +143,21 @@ func TestLabellingANamespaceGuardsItsRunningPods(t *testing.T) {
 	eventually(t, "the new list", func() bool { return p.reaches("https://api.example") })
 	p.isRefused("evil.example")
 }
+
+// kubelet gives the containers of a dead sandbox the pod's whole grace period.
+func TestAPolicyNarrowsForContainersThatOutlastTheirSandbox(t *testing.T) {
+	t.Parallel()
+	ns := guarded(t)
+	ns.apply(policy("list", "allow: [good.example]"))
+	p := ns.start(pod{grace: 3600})
+	uid := ns.get("pod/agent", ".metadata.uid")
+	t.Cleanup(func() {
+		_, _ = ns.try("", "delete", "pod/agent", "--grace-period=1", "--wait=false")
+		onNode(t, p.node, "kill -KILL "+processOf(t, p.node, uid))
+	})
+	p.must(ns.fetch("https://good.example", "before"))
+	onNode(t, p.node, "kill -KILL "+processOf(t, p.node, uid, `container-type":"sandbox`))
+	ns.awaitEvent("Pod sandbox changed")
+	ns.apply(policy("list", "allow: [api.example]"))
+	ns.await("egresspolicy/list", ".status.conditions[0]", `"observedGeneration":2,"reason":"Enforced"`)
+}

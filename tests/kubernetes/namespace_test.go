@@ -97,10 +97,11 @@ func (ns namespace) clusterPolicy(spec string) string {
 		spec: {namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: %[1]s}}, %s}}`, ns.name, spec)
 }
 
-// pod has one container, which runs first and then sleeps. The other fields are YAML, each ending in a comma.
+// pod has one container, which runs first and then sleeps. Its labels, spec and container are YAML to add.
 type pod struct {
 	name, node              string
 	first                   string
+	grace                   int
 	labels, spec, container string
 
 	ns namespace
@@ -108,9 +109,9 @@ type pod struct {
 
 func (p pod) manifest() string {
 	return fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: %s, labels: {%s}}, spec: {%s
- nodeName: %s, serviceAccountName: agent, terminationGracePeriodSeconds: 0,
+ nodeName: %s, serviceAccountName: agent, terminationGracePeriodSeconds: %d,
  containers: [{%s name: main, image: "localhost/tools:bed", command: [sh, -c, %q]}]}}`,
-		cmp.Or(p.name, "agent"), p.labels, p.spec, cmp.Or(p.node, "node2"), p.container, p.first+"\nexec sleep 1d")
+		cmp.Or(p.name, "agent"), p.labels, p.spec, cmp.Or(p.node, "node2"), p.grace, p.container, p.first+"\nexec sleep 1d")
 }
 
 // create does not wait for the pod.

@@ -7,8 +7,6 @@ import (
 	"net"
 	"time"
 
-	nri "github.com/containerd/nri/pkg/api"
-
 	"github.com/egressd/egressd/cgroup"
 	"github.com/egressd/egressd/internal/config"
 	"github.com/egressd/egressd/internal/event"
@@ -19,18 +17,18 @@ import (
 	"github.com/egressd/egressd/policy"
 )
 
-// enforce puts layers in force on a pod, and serves its present sandbox. The caller holds p.mu.
-func (n *node) enforce(p *pod, group cgroup.Group, sandbox *nri.PodSandbox, layers []policy.Layer) error {
+// enforce puts layers in force on a pod, and serves the network of one of its processes. The caller holds p.mu.
+func (n *node) enforce(p *pod, group cgroup.Group, pid int, layers []policy.Layer) error {
 	if p.isServed() && p.served.Guard().Options().Group.ID != group.ID {
 		p.served.Close() // kubelet has made the cgroup again, and the new one has no hooks
 	}
 	if !p.isServed() {
-		return n.guard(p, group, int(sandbox.GetPid()), layers)
+		return n.guard(p, group, pid, layers)
 	}
 	if err := p.served.Guard().Replace(layers, "kubernetes"); err != nil {
 		return err
 	}
-	return p.served.Guard().Serve(int(sandbox.GetPid()))
+	return p.served.Guard().Serve(pid)
 }
 
 // isServed is false again if `egressd detach` on the node has ended the guard.
@@ -91,7 +89,7 @@ func (n *node) prepareStart(p *pod, environ []string) (folder string, _ []string
 		return "", nil, err
 	}
 	// The kernel has the last word on whether every hook is on the pod's cgroup.
-	group, err := cgroupOf(p.sandbox.Load())
+	group, _, err := cgroupOf(p.sandbox.Load())
 	if err != nil {
 		return "", nil, err
 	}

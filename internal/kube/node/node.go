@@ -22,6 +22,7 @@ import (
 	"github.com/egressd/egressd/internal/daemon"
 	"github.com/egressd/egressd/internal/kube/api"
 	"github.com/egressd/egressd/internal/kube/resource"
+	"github.com/egressd/egressd/loader"
 )
 
 const (
@@ -30,6 +31,8 @@ const (
 	sweepEvery = 2 * time.Second
 	// syncsAtOnce keeps one slow guard from holding up a policy change for all the others.
 	syncsAtOnce = 4
+	// spareGuards are kept verified and ready, which is most of the work of guarding a pod.
+	spareGuards = 8
 )
 
 // errStartAgain ends a daemon that has let go of the node and is needed after all. kubelet starts a new one.
@@ -88,6 +91,11 @@ func Run(ctx context.Context, o Options) error {
 	defer n.daemon.Close()
 	go n.sendNotices(ctx)
 	go n.sendReports(ctx)
+	go func() {
+		if err := loader.KeepSpares(ctx, spareGuards); err != nil {
+			n.Log.Warn().Err(err).Msg("cannot keep guards ready")
+		}
+	}()
 
 	// The signal stays caught until Run returns, as the successor repeats it.
 	serving, stop := signal.NotifyContext(ctx, makeWay)
@@ -128,12 +136,15 @@ func (n *node) serve(ctx context.Context, charge charge) error {
 			started = true
 			n.setInCharge(true)
 		}
-		if n.syncAll() && !ready {
+		if settled := n.syncAll(); settled && !ready {
 			if err := n.serveMetrics(); err != nil {
 				return err
 			}
 			ready = true
 			n.Log.Info().Str("version", control.Version).Msg("guarding this node's pods")
+		}
+		if ready {
+			n.reportOutcomes()
 		}
 		n.sweep()
 	}
@@ -155,10 +166,9 @@ func (n *node) allPods() []*pod {
 // syncAll brings every pod up to date, and reports whether none still waits for the API server.
 // A pod that fails does not count, or one bad policy would stop an upgrade.
 func (n *node) syncAll() bool {
-	pods := n.allPods()
 	var syncs errgroup.Group
 	syncs.SetLimit(syncsAtOnce)
-	for _, p := range pods {
+	for _, p := range n.allPods() {
 		syncs.Go(func() error {
 			if err := n.sync(p); isPassing(err) {
 				return err
@@ -166,15 +176,5 @@ func (n *node) syncAll() bool {
 			return nil
 		})
 	}
-	if syncs.Wait() != nil {
-		return false
-	}
-	report := resource.Report{Policies: map[string]resource.Use{}}
-	for _, p := range pods {
-		if last := p.outcome.Load(); last != nil {
-			last.addTo(report)
-		}
-	}
-	n.publish(report)
-	return true
+	return syncs.Wait() == nil
 }

@@ -9,10 +9,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/egressd/egressd/internal/kube/api"
 	"github.com/egressd/egressd/internal/kube/resource"
 	"github.com/egressd/egressd/policy"
 )
+
+// maxSecrets bounds the watches that one pod can cost.
+const maxSecrets = 32
 
 // plan is what a pod's guard is to enforce. The zero plan is an empty list.
 type plan struct {
@@ -25,23 +27,26 @@ type plan struct {
 // secretID includes the policy, so that one policy cannot come by the value of another's secret.
 type secretID struct{ policy, variable string }
 
-// planFor fails if the pod's policies are not known yet.
+// planFor fails if the pod's policies are not known yet. A Secret that is not known does not hold
+// the plan up, or a namespace could put off the cluster's changes by naming ever new ones.
 func (v *view) planFor(namespace string, labels map[string]string) (p plan, err error) {
 	if p.policies, err = v.selecting(namespace, labels); err != nil {
 		return plan{}, err
 	}
 	p.secrets = map[secretID]string{}
+	count := 0
 	for _, selected := range p.policies {
 		if selected.Err != nil {
 			continue
 		}
+		if count += len(selected.Secrets); count > maxSecrets {
+			p.missing = fmt.Errorf("the pod's policies have more than %d secrets, which is the limit", maxSecrets)
+			break
+		}
 		for _, variable := range slices.Sorted(maps.Keys(selected.Secrets)) {
-			switch value, err := v.secretValue(selected.Secrets[variable]); {
-			case errors.Is(err, api.ErrNotListed):
-				return plan{}, err
-			case err != nil:
+			if value, err := v.secretValue(selected.Secrets[variable]); err != nil {
 				p.missing = errors.Join(p.missing, err)
-			default:
+			} else {
 				p.secrets[secretID{selected.String(), variable}] = value
 			}
 		}

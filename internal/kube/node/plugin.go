@@ -3,6 +3,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -60,10 +61,10 @@ func (p plugin) connect(ctx context.Context) error {
 // Synchronize only takes note of what runs: a node's worth of guards would take longer than the runtime waits.
 func (p plugin) Synchronize(_ context.Context, sandboxes []*nri.PodSandbox, containers []*nri.Container) ([]*nri.ContainerUpdate, error) {
 	byID := map[string]*pod{}
+	// The runtime also lists dead sandboxes, with no process. A pod's living one is tracked last.
+	slices.SortFunc(sandboxes, func(a, b *nri.PodSandbox) int { return cmp.Compare(a.GetPid(), b.GetPid()) })
 	for _, sandbox := range sandboxes {
-		if _, err := cgroupOf(sandbox); !errors.Is(err, errNotRunning) {
-			byID[sandbox.GetId()] = p.track(sandbox)
-		}
+		byID[sandbox.GetId()] = p.track(sandbox)
 	}
 	for _, container := range containers {
 		if pod := byID[container.GetPodSandboxId()]; pod != nil {

@@ -103,13 +103,14 @@ func (n *node) sync(p *pod) error {
 
 func (n *node) syncLocked(p *pod) error {
 	sandbox := p.sandbox.Load()
-	group, err := cgroupOf(sandbox)
+	group, pid, err := cgroupOf(sandbox)
 	if p.forgotten {
 		return errNotRunning
 	} else if err != nil {
 		return err
 	}
-	if err := n.checkGuardable(sandbox); err != nil {
+	hasGuard := p.isServed() || isPinned(p.UID)
+	if err := n.checkGuardable(sandbox); err != nil && !hasGuard {
 		return fmt.Errorf("this pod cannot be guarded: %w", err)
 	}
 	// The runtime knows only the labels that the pod was made with.
@@ -117,20 +118,20 @@ func (n *node) syncLocked(p *pod) error {
 		p.labels = current.Labels
 	}
 	next, unknown := n.view.planFor(p.Namespace, p.labels)
-	if unknown != nil && (p.isServed() || isPinned(p.UID)) {
+	switch {
+	case hasGuard && unknown != nil:
 		return unknown // what is in force stays; only a new guard starts with the empty plan
-	}
-	last := p.outcome.Load()
-	if last == nil || p.enforced == nil || !next.equal(*p.enforced) || p.servedID != sandbox.GetId() || !p.isServed() {
+	case hasGuard && !p.isServed() && isPassing(next.missing):
+		return next.missing // the daemon before has the secret, and serves the pod meanwhile
+	case !p.isServed() || p.enforced == nil || p.outcome.Load() == nil || p.servedID != sandbox.GetId() || !next.equal(*p.enforced):
 		layers, warnings, fault := next.layers()
 		p.enforced = nil
 		p.planned.Store(&next)
-		if err = n.enforce(p, group, sandbox, layers); err == nil {
+		if err = n.enforce(p, group, pid, layers); err == nil {
 			p.enforced, p.servedID = &next, sandbox.GetId()
 			err = cmp.Or(fault, next.missing, p.served.Guard().SecretsErr())
 		}
-		last = &outcome{next.policies, warnings, err}
-		p.outcome.Store(last)
+		p.outcome.Store(&outcome{next.policies, warnings, err})
 	}
-	return errors.Join(unknown, last.err)
+	return errors.Join(unknown, p.outcome.Load().err)
 }

@@ -36,6 +36,16 @@ func (n *node) sendReports(ctx context.Context) {
 	}
 }
 
+func (n *node) reportOutcomes() {
+	report := resource.Report{Policies: map[string]resource.Use{}}
+	for _, p := range n.allPods() {
+		if last := p.outcome.Load(); last != nil {
+			last.addTo(report)
+		}
+	}
+	n.publish(report)
+}
+
 func (n *node) publish(report resource.Report) {
 	report.Node = n.Node
 	n.report.Store(&report)

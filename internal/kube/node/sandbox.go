@@ -31,24 +31,26 @@ func parentOf(sandbox *nri.PodSandbox) string {
 	return strings.TrimPrefix(sandbox.GetLinux().GetCgroupParent(), "/")
 }
 
-// cgroupOf returns the cgroup that holds all of a pod's containers. The runtime's word is checked
-// against where the sandbox's process really is, as a guard on another cgroup would guard nothing.
-func cgroupOf(sandbox *nri.PodSandbox) (cgroup.Group, error) {
+// cgroupOf returns the cgroup that holds all of a pod's containers, and a process in it: the
+// sandbox's if that lives. Containers can outlast their sandbox by the pod's whole grace period.
+func cgroupOf(sandbox *nri.PodSandbox) (group cgroup.Group, pid int, err error) {
 	parent := parentOf(sandbox)
 	if podUID(parent) != sandbox.GetUid() {
-		return cgroup.Group{}, fmt.Errorf("the cgroup %q is not this pod's own: kubelet needs cgroupsPerQOS", parent)
+		return group, 0, fmt.Errorf("the cgroup %q is not this pod's own: kubelet needs cgroupsPerQOS", parent)
 	}
-	group, err := cgroup.Resolve(parent)
-	if err != nil {
-		return group, err
+	if group, err = cgroup.Resolve(parent); err != nil {
+		return group, 0, err
 	}
-	if own, err := cgroup.Of(int(sandbox.GetPid())); err != nil || group.ID == 0 || !group.Contains(own) {
-		return group, fmt.Errorf("%w in the cgroup %s", errNotRunning, group.Name)
+	if own, err := cgroup.Of(int(sandbox.GetPid())); err == nil && group.ID != 0 && group.Contains(own) {
+		return group, int(sandbox.GetPid()), nil
 	}
-	return group, nil
+	if pids, _ := group.Procs(); len(pids) > 0 {
+		return group, pids[0], nil
+	}
+	return group, 0, fmt.Errorf("%w in the cgroup %s", errNotRunning, group.Name)
 }
 
-var errNotRunning = errors.New("the pod's sandbox is not running")
+var errNotRunning = errors.New("nothing of the pod is running")
 
 // checkGuardable repeats what admission checked, by what the runtime really made.
 func (o Options) checkGuardable(sandbox *nri.PodSandbox) error {
