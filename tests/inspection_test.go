@@ -263,6 +263,20 @@ spare.close()`).OK()
 	events.None(lab.Event{Comm: "python3"})
 }
 
+func TestEachRequestIsAQuestionOfItsOwn(t *testing.T) {
+	l := lab.New(t)
+	l.World.Site("api.test")
+	guard := l.Attach("mode = \"watch\"\n" + allow(readOnlyDocs))
+	agent := trusting(guard)
+	wanted, unwanted := agent.Start("curl", "-fsS", "-d", "data", "https://api.test/wanted"), agent.Start("curl", "-fsS", "https://api.test/unwanted")
+	l.Eventually("both questions", func() bool { return strings.Count(guard.Control("ask", "--json").Stdout, "\n") == 2 })
+	guard.Control("ask", "--approve", "POST https://api.test/wanted").OK()
+	wanted.Wait().OK().Says("hello from api.test")
+	guard.Control("ask", "--refuse", "GET https://api.test/unwanted").OK()
+	unwanted.Wait().Fails().Says("403")
+	wantRequests(t, l, "api.test", "/wanted")
+}
+
 func TestAuditRecordsAndPassesARequest(t *testing.T) {
 	l := lab.New(t)
 	l.World.Site("api.test")

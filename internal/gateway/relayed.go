@@ -12,6 +12,7 @@ import (
 
 	"github.com/egressd/egressd/internal/control"
 	"github.com/egressd/egressd/internal/event"
+	"github.com/egressd/egressd/internal/gateway/inspect/provider"
 	"github.com/egressd/egressd/internal/gateway/relay"
 	"github.com/egressd/egressd/loader"
 	"github.com/egressd/egressd/policy"
@@ -23,6 +24,8 @@ type relayed struct {
 	client  loader.Client
 	cut     sync.Once // reports the end of the connection, which the relay may find twice
 	allowed atomic.Pointer[allowance]
+
+	requestJudge func() *provider.Judge
 }
 
 // allowance is the last destination that was allowed. The next on a connection is nearly always the
@@ -35,6 +38,7 @@ type allowance struct {
 
 func (g *Gateway) serveRelayed(conn net.Conn, client loader.Client) {
 	r := &relayed{set: g.set, client: client}
+	r.requestJudge = sync.OnceValue(func() *provider.Judge { return g.set.guard.Judge(client.UID) })
 	way := route{gateway: g, source: client.Source, device: client.Device, mark: client.Mark}
 	g.set.relay.Serve(conn, relay.Origin{
 		Dest: client.Original, Proxy: client.Proxy, Route: way, Addresses: r.addresses, Dial: way.dial,

@@ -22,7 +22,6 @@ type Inspection struct {
 	// Authority is nil until a policy inspects something.
 	Authority *inspect.Authority
 	Vault     *inspect.Vault
-	Judge     *provider.Judge
 }
 
 func (r *relayed) certificates() (*tls.Config, error) {
@@ -68,7 +67,7 @@ func (r *relayed) examine(ctx context.Context, m *relay.Message) relay.Clearance
 // rule has a request judged and reported. In watch mode it waits for a person's answer.
 func (r *relayed) rule(ctx context.Context, request *policy.Request, body io.Reader) provider.Ruling {
 	for answered := false; ; {
-		ruling := r.set.guard.Inspection().Judge.Request(ctx, r.set.guard.Policy(), request, body)
+		ruling := r.requestJudge().Request(ctx, r.set.guard.Policy(), request, body)
 		if ruling.Verdict != policy.Ask || answered {
 			r.report(request.Target, ruling.Decision)
 			return ruling

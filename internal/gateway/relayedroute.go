@@ -21,7 +21,8 @@ type route struct {
 }
 
 func (r route) dial(ctx context.Context, to netip.AddrPort) (conn net.Conn, err error) {
-	dialer := net.Dialer{KeepAlive: -1, Control: r.bind}
+	// Its keep-alive probes stand in for the client's, which reach only the relay.
+	dialer := net.Dialer{Control: r.bind}
 	if r.source.IsValid() {
 		dialer.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(r.source, 0))
 	}

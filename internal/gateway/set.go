@@ -20,6 +20,7 @@ import (
 	"github.com/egressd/egressd/internal/control"
 	"github.com/egressd/egressd/internal/event"
 	"github.com/egressd/egressd/internal/gateway/dns"
+	"github.com/egressd/egressd/internal/gateway/inspect/provider"
 	"github.com/egressd/egressd/internal/gateway/relay"
 	"github.com/egressd/egressd/internal/host/container"
 	"github.com/egressd/egressd/internal/host/netns"
@@ -55,6 +56,8 @@ type Guard interface {
 	Addresses(name string) []netip.Addr
 	// Inspection returns what requests are read with.
 	Inspection() *Inspection
+	// Judge returns what decides on the requests of a user's processes.
+	Judge(uid uint32) *provider.Judge
 	// Publish records an event that is more than a decision.
 	Publish(event.Event)
 	// Warn logs a failure that leaves the guard shut. It ignores nil.

@@ -22,7 +22,6 @@ import (
 	"github.com/egressd/egressd/internal/event"
 	"github.com/egressd/egressd/internal/gateway"
 	"github.com/egressd/egressd/internal/gateway/inspect"
-	"github.com/egressd/egressd/internal/gateway/inspect/provider"
 	"github.com/egressd/egressd/internal/gateway/inspect/trust"
 	"github.com/egressd/egressd/internal/registry"
 	"github.com/egressd/egressd/policy"
@@ -31,10 +30,11 @@ import (
 // spoolFolder holds large request bodies, in unnamed files, while they are checked.
 const spoolFolder = "/var/lib/egressd"
 
-// inspection is the guard's part in reading requests. Only changes write it.
+// inspection is the guard's part in reading requests.
 type inspection struct {
 	inForce atomic.Pointer[gateway.Inspection]
 	trust   atomic.Pointer[trust.Guard]
+	judges  judges
 	// remembered holds the secrets of a run as they were first read. The caller's files are the
 	// agent's too, and it must not be able to put another account's key there.
 	remembered map[string]string
@@ -91,7 +91,6 @@ func (g *Guard) switchInspection(p *policy.Policy) {
 	if old := g.inspection.inForce.Load(); old != nil {
 		next, earlier = *old, g.Trust()
 	} else {
-		next.Judge = g.newJudge()
 		earlier, _ = ReadTrust(g.entry) // without it, the placeholders are made anew
 	}
 	next.Vault = inspect.NewVault(g.entry.Name, p.AllSecrets(), g.readSecret, earlier.Placeholders)
@@ -115,14 +114,6 @@ func inspectsAnything(p *policy.Policy) bool {
 		slices.ContainsFunc(p.Rules[:], func(rules []policy.Rule) bool {
 			return slices.ContainsFunc(rules, policy.Rule.IsRequest)
 		})
-}
-
-func (g *Guard) newJudge() *provider.Judge {
-	vault := func() *inspect.Vault { return g.inspection.inForce.Load().Vault }
-	return provider.New(provider.Options{
-		Placeholder: func(secret string) string { return vault().Placeholder(secret) },
-		Logins:      g.options.Logins, Transport: inspect.NewTransport(vault, g.Policy), SpoolDir: spoolFolder,
-	})
 }
 
 func (g *Guard) readSecret(secret policy.Secret) (string, error) {

@@ -56,7 +56,10 @@ func newEchoes(secrets []Secret) echoes {
 func spellings(value string) []string {
 	quoted, _ := json.Marshal(value)
 	inJSON := string(quoted[1 : len(quoted)-1])
-	all := []string{value, url.QueryEscape(value), inJSON, strings.ReplaceAll(inJSON, "/", `\/`), hex.EncodeToString([]byte(value))}
+	all := []string{
+		value, strings.ToLower(value), strings.ToUpper(value), url.QueryEscape(value), url.PathEscape(value),
+		inJSON, strings.ReplaceAll(inJSON, "/", `\/`), hex.EncodeToString([]byte(value)),
+	}
 	for _, encoding := range []*base64.Encoding{base64.StdEncoding, base64.URLEncoding} {
 		// In base64 the value may start at any of three offsets. The first spelling has it at the
 		// end, as Basic does. The second has only the digits that no neighbour affects.

@@ -58,7 +58,10 @@ func NewSecrets(list []Secret) *Secrets {
 }
 
 // descriptiveHeaders never carry a credential, and servers store them or show them to others.
-var descriptiveHeaders = []string{"host", "user-agent", "referer", "origin", "from", "range", "slug", "accept", "content-", "if-", "sec-", "x-amz-meta-"}
+var descriptiveHeaders = []string{
+	"host", "user-agent", "referer", "origin", "from", "range", "slug", "accept", "forwarded", "x-request-id",
+	"accept-", "access-control-", "content-", "if-", "sec-", "x-amz-meta-", "x-forwarded-",
+}
 
 func isDescriptive(header string) bool {
 	return slices.ContainsFunc(descriptiveHeaders, func(known string) bool {
