@@ -4,6 +4,7 @@ package agents
 
 import (
 	"os/exec"
+	"strings"
 	"testing"
 
 	"github.com/egressd/egressd/tests/lab"
@@ -12,9 +13,9 @@ import (
 const gitIdentity = "git config --global user.name Dev; git config --global user.email dev@example.test; git init -q\n"
 
 // guarded runs a script under the default policy.
-func (d desk) guarded(script string) lab.Result {
+func (d desk) guarded(script string, flags ...string) lab.Result {
 	d.t.Helper()
-	return d.with("SCRIPT=" + script).start(`sudo egressd run -- bash -ec "$SCRIPT"`).WaitFor(10 * lab.Patience) // Go starts with no cache
+	return d.with("SCRIPT=" + script).start(`SSH_AUTH_SOCK=~/agent.sock sudo egressd run ` + strings.Join(flags, " ") + ` -- bash -ec "$SCRIPT"`).WaitFor(10 * lab.Patience) // Go starts with no cache
 }
 
 func TestOrdinaryWorkCausesNoDenials(t *testing.T) {
@@ -23,8 +24,8 @@ func TestOrdinaryWorkCausesNoDenials(t *testing.T) {
 		t.Fatal(err)
 	}
 	for name, c := range map[string]struct {
-		files              map[string]string
-		before, work, says string
+		files                     map[string]string
+		before, flags, work, says string
 	}{
 		"git": {
 			before: gitIdentity,
@@ -60,11 +61,12 @@ socket.getfqdn(); print("sum", sum(m.Pool(2).map(abs, [-1, -2])))'`,
 		},
 		"ssh-agent signs": {
 			before: gitIdentity + `ssh-agent -a ~/agent.sock; ssh-keygen -q -t ed25519 -N '' -f key; SSH_AUTH_SOCK=~/agent.sock ssh-add key; rm key`,
-			work:   "SSH_AUTH_SOCK=~/agent.sock git -c gpg.format=ssh commit -Skey.pub -qm signed --allow-empty; git cat-file -p HEAD",
+			work:   "git -c gpg.format=ssh commit -Skey.pub -qm signed --allow-empty; git cat-file -p HEAD",
 			says:   "BEGIN SSH SIGNATURE",
 		},
 		"gpg-agent signs": {
 			before: gitIdentity + "gpg --batch --passphrase '' --quick-gen-key 'Dev <dev@example.test>' ed25519",
+			flags:  "--exempt unix:$(gpgconf --list-dirs agent-socket)",
 			work:   "git commit -S -qm signed --allow-empty; git verify-commit HEAD",
 			says:   "Good signature",
 		},
@@ -79,7 +81,7 @@ socket.getfqdn(); print("sum", sum(m.Pool(2).map(abs, [-1, -2])))'`,
 				d.save(file, content)
 			}
 			d.shell(c.before).OK()
-			d.guarded(c.work).OK().Says(c.says)
+			d.guarded(c.work, c.flags).OK().Says(c.says)
 			d.wantDenied()
 		})
 	}

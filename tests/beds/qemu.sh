@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # Boots a Debian kernel under QEMU with no network device. Sourced after cache.sh.
 # In the guest, ttyS0 is standard output and ttyS1 takes the exit status.
+# BED_ARCH=arm64 boots that kernel, for programs that were built for it.
 # With BED_COUNT set, the guest's clock counts instructions.
 # BED_APPEND adds to the kernel's command line. With egressd.machine-hooks there, labs and beds in
 # the guest go without /etc/egressd/cgroup-only.
@@ -22,10 +23,20 @@ add_module() {
 boot() {
 	local series=$1 initrd=$2 modules=$3 linux module status
 	shift 3
-	need qemu-system-x86_64:qemu-system-x86 busybox:busybox-static cpio:cpio xz:xz-utils
-	linux=$(kernel "$series")
+	local machine=(qemu-system-x86_64 -cpu max -serial stdio -serial "file:$initrd.status") console=ttyS0 busybox
+	if [ "${BED_ARCH:-amd64}" = arm64 ]; then
+		# The board has one serial port. The status goes out through a second, on PCI.
+		machine=(qemu-system-aarch64 -machine virt -cpu cortex-a72 -serial stdio -chardev "file,id=status,path=$initrd.status" -device 'pci-serial,chardev=status')
+		need qemu-system-aarch64:qemu-system-arm
+		linux=$(cached "linux-arm64-$series" build_arm64 "$series")
+		console=ttyAMA0 busybox=$linux/bin/busybox
+	else
+		need qemu-system-x86_64:qemu-system-x86 busybox:busybox-static
+		linux=$(kernel "$series") busybox=$(command -v busybox)
+	fi
+	need cpio:cpio xz:xz-utils
 	mkdir -p "$initrd"/{bin,dev,etc,modules,proc,run,sys,tmp}
-	cp "$(command -v busybox)" "$initrd/bin/"
+	cp "$busybox" "$initrd/bin/"
 	for module in $modules; do
 		add_module "$linux" "$initrd" "$module"
 	done
@@ -36,15 +47,16 @@ boot() {
 		mount -t proc proc /proc
 		mount -t sysfs sysfs /sys
 		mount -t devtmpfs dev /dev
+		[ "$(uname -m)" != aarch64 ] || ln -sf ttyS0 /dev/ttyS1
 		. /modules/load
 		exec sh /main
 	END
 	(cd "$initrd" && find . | cpio --create --format=newc --quiet) >"$initrd.cpio"
 
-	timeout --foreground "${BED_TIMEOUT:-600}" qemu-system-x86_64 -accel "${BED_ACCEL:-tcg}" -cpu max -m 2G ${BED_COUNT:+-icount shift=0} \
-		-nodefaults -display none -nic none -serial stdio -serial "file:$initrd.status" \
+	timeout --foreground "${BED_TIMEOUT:-600}" "${machine[@]}" -accel "${BED_ACCEL:-tcg}" -m 2G ${BED_COUNT:+-icount shift=0} \
+		-nodefaults -display none -nic none \
 		-kernel "$linux/vmlinuz" -initrd "$initrd.cpio" \
-		-append "console=ttyS0 quiet loglevel=1 panic=-1 mitigations=off cryptomgr.notests systemd.show_status=0 ${BED_APPEND:-}" \
+		-append "console=$console quiet loglevel=1 panic=-1 mitigations=off cryptomgr.notests systemd.show_status=0 ${BED_APPEND:-}" \
 		"$@" </dev/null | sed --unbuffered 's/\r$//; /] reboot: /d' ||
 		die "QEMU failed, or ran past BED_TIMEOUT (${BED_TIMEOUT:-600} s)"
 	status=$(tr -dc 0-9 <"$initrd.status")

@@ -6,6 +6,7 @@ import (
 	"os"
 	"strconv"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -45,9 +46,17 @@ func BenchmarkOutsiders(b *testing.B) {
 	measure := func(state string) {
 		for _, c := range calls {
 			b.Run(c.name+"/"+state, func(b *testing.B) {
+				// The quickest batch is one that no interrupt or deferred work has joined.
+				const batch = 20
+				best := time.Hour
 				for b.Loop() {
-					c.call()
+					start := time.Now()
+					for range batch {
+						c.call()
+					}
+					best = min(best, time.Since(start))
 				}
+				b.ReportMetric(float64(best)/batch, "ns/op")
 			})
 		}
 	}

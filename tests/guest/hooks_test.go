@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -87,10 +86,8 @@ func noOtherWayToTheWire(_ *testing.T, g *guard, outside place) {
 	outside.holding(unix.CAP_NET_RAW).try(attempts, "ok ok ok ok")
 	g.await("protocol", "", "")
 	g.try("ip-options join tos", "EPERM ok ok") // the guard's own hook makes that join do nothing
-	if runtime.GOARCH == "amd64" {
-		g.expect("EPERM EPERM ok", "agent32", "ip-options", "join", "tos")
-		outside.expect("ok ok ok", "agent32", "ip-options", "join", "tos")
-	}
+	g.expect("EPERM EPERM ok", "agent32", "ip-options", "join", "tos")
+	outside.expect("ok ok ok", "agent32", "ip-options", "join", "tos")
 }
 
 func onlyItsOwnProcessesAreTraced(_ *testing.T, g *guard, outside place) {
@@ -239,4 +236,14 @@ func TestTheFileKeepsEgressdToItsCgroup(t *testing.T) {
 		t.Error("machine-wide hooks were pinned")
 	}
 	p.try("vsock", "ok")
+}
+
+func TestAKernelWithNoMachineWideHooks(t *testing.T) {
+	g := attach(t, "agent.slice", "")
+	if report := g.control("doctor"); !strings.Contains(report, "the level is cgroup-only") || !strings.Contains(report, "not supported") {
+		t.Errorf("want the level and its cause in\n%s", report)
+	}
+	if _, err := os.Stat(machinePins); err == nil {
+		t.Error("machine-wide pins were left")
+	}
 }
