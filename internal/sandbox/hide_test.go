@@ -144,6 +144,20 @@ func TestAnExemptFolderOpensOnlyWhatWasBoundThere(t *testing.T) {
 	startShell(t).expect("dial /tmp/db/socket /tmp/db/stranger", "reached refused")
 }
 
+func TestAFailedSearchRefuses(t *testing.T) {
+	freshTmp(t)
+	running := startShell(t)
+	listen(t, "/tmp/near/socket")
+	deep := "/tmp" + strings.Repeat("/d", 100)
+	check(errors.Join(os.MkdirAll(deep, 0o755), os.Rename("/tmp/near", deep+"/near")))
+	if got := running.line(); !strings.Contains(got, "ended the command") {
+		t.Errorf("a running command got %q", got)
+	}
+	if got, status := finish(supervised("true")); status != statusFailed || !strings.Contains(got, "too deep") {
+		t.Errorf("a new one got %d and %q", status, got)
+	}
+}
+
 func TestRunStaysLive(t *testing.T) {
 	freshTmp(t)
 	dir := folder(t, "/run/nscd", 0o755)

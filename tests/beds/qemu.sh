@@ -56,7 +56,7 @@ boot() {
 	timeout --foreground "${BED_TIMEOUT:-600}" "${machine[@]}" -accel "${BED_ACCEL:-tcg}" -m 2G ${BED_COUNT:+-icount shift=0} \
 		-nodefaults -display none -nic none \
 		-kernel "$linux/vmlinuz" -initrd "$initrd.cpio" \
-		-append "console=$console quiet loglevel=1 panic=-1 mitigations=off cryptomgr.notests systemd.show_status=0 ${BED_APPEND:-}" \
+		-append "console=$console quiet loglevel=1 panic=-1 no_timer_check mitigations=off cryptomgr.notests systemd.show_status=0 ${BED_APPEND:-}" \
 		"$@" </dev/null | sed --unbuffered 's/\r$//; /] reboot: /d' ||
 		die "QEMU failed, or ran past BED_TIMEOUT (${BED_TIMEOUT:-600} s)"
 	status=$(tr -dc 0-9 <"$initrd.status")
