@@ -8,6 +8,8 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -79,7 +81,7 @@ func (m *metered) take() {
 	traffic, err := m.meter.Take([]*netns.Namespace{home})
 	must(m.t, err)
 	for _, row := range traffic {
-		row.Comm = strings.TrimPrefix(row.Comm, "sockets.test") // so that a wrong name shows
+		row.Comm = strings.TrimPrefix(row.Comm, filepath.Base(os.Args[0])) // so that a wrong name shows
 		sum := m.totals[row.Flow]
 		m.totals[row.Flow] = loader.Amounts{Connections: sum.Connections + row.Connections, Sent: sum.Sent + row.Sent, Received: sum.Received + row.Received}
 	}
