@@ -13,7 +13,7 @@ IN_LAB = $(AS_ROOT) "EGRESSD_BINARY=$(CURDIR)/bin/egressd"
 
 export CGO_ENABLED = 0
 
-.PHONY: build generate deps test-deps test lint fuzz demo cross clean help
+.PHONY: build generate deps test-deps test test-race lint fuzz demo cross clean help
 
 build: ## Build bin/egressd, a static binary
 	$(GO) build -trimpath -ldflags '$(LDFLAGS)' -o bin/egressd ./cmd/egressd
@@ -29,6 +29,9 @@ test-deps:
 
 test: test-deps build ## Run the unit, kernel and end-to-end tests
 	$(GO) test -count=1 -timeout 20m -exec '$(IN_LAB)' $(TESTFLAGS) $(PKGS)
+
+test-race: test-deps ## Run the unit tests under the race detector
+	CGO_ENABLED=1 $(GO) test -race -count=1 -timeout 20m -exec '$(AS_ROOT)' $(TESTFLAGS) ./cgroup/... ./cmd/egressd ./internal/... ./loader/... ./policy/...
 
 lint: $(TOOLS)/golangci-lint ## Lint the Go code, tests included
 	$(TOOLS)/golangci-lint run $(PKGS)

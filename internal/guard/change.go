@@ -52,7 +52,7 @@ func (g *Guard) transact(edit func(*state) error) (old, next *state, err error) 
 	if next.policy, err = next.desired.build(); err != nil {
 		return nil, nil, err
 	}
-	save, err := g.prepareSave(g.toSaved(next.desired), new(g.toSaved(old.desired)))
+	save, err := g.prepareSave(g.toSaved(next.desired).encode(), g.toSaved(old.desired).encode())
 	if err != nil {
 		return nil, nil, err
 	}

@@ -21,6 +21,10 @@ type desiredState struct {
 	temporary  []policy.Rule
 	approvals  []approval
 	pauseUntil time.Duration
+
+	// merged is the layers that start at mergedFrom, as one policy. A long list is slow to index.
+	merged     *policy.Policy
+	mergedFrom *policy.Layer
 }
 
 // approval opens a destination for one request, and lasts as long as that request's connections.
@@ -41,23 +45,37 @@ func (a approval) rule() policy.Rule {
 func (d *desiredState) build() (*policy.Policy, error) {
 	now := boottime.Now()
 	d.temporary = without(d.temporary, func(rule policy.Rule) bool { return rule.Until <= now })
-	var runtime policy.Layer
-	runtime.Rules[policy.AllowList] = slices.Clone(d.temporary)
-	for _, a := range d.approvals {
-		runtime.Rules[policy.AllowList] = append(runtime.Rules[policy.AllowList], a.rule())
-	}
-	p, err := policy.New(append(slices.Clip(d.loaded.Layers), runtime)...)
-	if err != nil {
+	if err := d.merge(); err != nil {
 		return nil, err
 	}
-	if len(d.approvals) > 0 && p.Mode.Value != policy.ModeWatch {
+	if d.merged.Mode.Value != policy.ModeWatch {
 		d.approvals = nil
-		return d.build()
+	}
+	allowed := slices.Clone(d.temporary)
+	for _, a := range d.approvals {
+		allowed = append(allowed, a.rule())
+	}
+	p, err := d.merged.WithAllowed(allowed)
+	if err != nil {
+		return nil, err
 	}
 	if d.pauseUntil <= now || p.ManagedOnly != nil {
 		d.pauseUntil = 0
 	}
 	return p.WithPause(d.pauseUntil), nil
+}
+
+// merge does nothing unless the files have been read again.
+func (d *desiredState) merge() (err error) {
+	var first *policy.Layer
+	if len(d.loaded.Layers) > 0 {
+		first = &d.loaded.Layers[0]
+	}
+	if d.merged == nil || first != d.mergedFrom {
+		d.merged, err = policy.New(d.loaded.Layers...)
+		d.mergedFrom = first
+	}
+	return err
 }
 
 // forget takes a rule out of all that is not a file, and reports whether any of that had it.

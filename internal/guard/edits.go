@@ -116,7 +116,7 @@ func overruled(p *policy.Policy, opened []string) (warnings []string) {
 // Replace puts other layers in force on a guard whose policy is supplied.
 func (g *Guard) Replace(layers []policy.Layer, by string) error {
 	reply, err := g.change(func(next *state) error {
-		next.desired.loaded = config.Loaded{Layers: layers}
+		next.desired.loaded = config.Loaded{Layers: slices.Clone(layers)}
 		return nil
 	})
 	g.recordChange(event.Edit, reply.Lines, by)

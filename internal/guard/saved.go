@@ -7,12 +7,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"slices"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/egressd/egressd/internal/config"
 	"github.com/egressd/egressd/internal/registry"
@@ -65,7 +64,7 @@ func (s savedState) encode() []byte {
 
 func readSaved(entry registry.Entry) (saved savedState, _ error) {
 	data, err := os.ReadFile(entry.StateFile())
-	if errors.Is(err, fs.ErrNotExist) || err == nil && len(data) == 0 {
+	if errors.Is(err, fs.ErrNotExist) || err == nil && len(bytes.TrimSpace(data)) == 0 {
 		return saved, nil
 	}
 	if bytes.HasPrefix(data, []byte("[")) { // beside maps_v1, the file is the list of rules alone
@@ -74,32 +73,35 @@ func readSaved(entry registry.Entry) (saved savedState, _ error) {
 	return saved, errors.Join(err, json.Unmarshal(data, &saved))
 }
 
-// pendingSave is a write of the state file that has its room on the disk. The file is written in
-// place and never shrinks, so a change that takes something out needs no room that an agent could fill.
+// pendingSave is a write of the state file that is known to fit. The file is written in place and
+// never shrinks, so a change that takes something out needs no room that an agent could fill.
 type pendingSave struct {
 	file *os.File
 	data []byte
 }
 
-// prepareSave returns nil if there is nothing to write. A run's guard ends with its daemon.
-func (g *Guard) prepareSave(next savedState, old *savedState) (*pendingSave, error) {
-	data := next.encode()
-	if g.entry.IsRun() || old != nil && bytes.Equal(data, old.encode()) {
+// prepareSave writes old again, padded to the length of next. It returns nil if there is nothing to
+// save, as for a run, whose guard ends with its daemon.
+func (g *Guard) prepareSave(next, old []byte) (*pendingSave, error) {
+	if g.entry.IsRun() || bytes.Equal(next, old) {
 		return nil, nil
 	}
 	file, err := os.OpenFile(g.entry.StateFile(), os.O_WRONLY|os.O_CREATE, 0o600)
-	var info fs.FileInfo
+	var size int64
 	if err == nil {
-		info, err = file.Stat()
+		size, err = file.Seek(0, io.SeekEnd)
 	}
-	if err == nil && info.Size() < int64(len(data)) {
-		err = unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, int64(len(data)))
+	padded := func(data []byte) []byte {
+		return append(data, bytes.Repeat([]byte(" "), max(int(size), len(next), len(old))-len(data))...)
+	}
+	if err == nil {
+		_, err = file.WriteAt(padded(old), 0)
 	}
 	if err != nil {
 		file.Close()
-		return nil, fmt.Errorf("record the change in %s: %w", g.entry.StateFile(), err)
+		return nil, fmt.Errorf("record the change: %w", err)
 	}
-	return &pendingSave{file, append(data, bytes.Repeat([]byte(" "), max(0, int(info.Size())-len(data)))...)}, nil
+	return &pendingSave{file, padded(next)}, nil
 }
 
 func (p *pendingSave) write() error {
@@ -118,12 +120,9 @@ func (p *pendingSave) close() {
 
 // saveFirst leaves no file rather than an earlier daemon's, which may name other policy files.
 func (g *Guard) saveFirst(d desiredState) error {
-	save, err := g.prepareSave(g.toSaved(d), nil)
-	defer save.close()
-	if err == nil {
-		err = save.write()
-	}
-	if err != nil {
+	data := g.toSaved(d).encode()
+	save, err := g.prepareSave(nil, data) // which writes its second argument
+	if save.close(); err != nil {
 		os.Remove(g.entry.StateFile())
 	}
 	return err

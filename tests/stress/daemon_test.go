@@ -16,10 +16,10 @@ import (
 )
 
 // The most that the daemon may hold under a flood, in bytes, and on top of that for each further
-// network namespace, which has listeners and a DNS filter of its own.
+// network namespace, which has listeners of its own.
 const (
 	memoryLimit        = 64e6
-	memoryPerNamespace = 0.5e6
+	memoryPerNamespace = 0.1e6
 )
 
 // launch starts a daemon and does not wait for it. The denials that it prints are thrown away.

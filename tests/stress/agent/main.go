@@ -9,6 +9,8 @@
 //	hold COUNT NETWORK FILE CUT ADDRESS...
 //	                                 open sockets and send each the file's first CUT bytes;
 //	                                 print "holding"; send the rest on SIGUSR1, and print "sent"
+//	listeners COUNT PREFIX           listen on abstract Unix sockets, and on one more twice a second
+//	descriptors COUNT                hold open descriptors. These two print "holding", and end by themselves
 package main
 
 import (
@@ -18,7 +20,7 @@ import (
 )
 
 var floods = map[string]func(count int, args []string) error{
-	"denials": denials, "names": names, "questions": questions, "hold": hold,
+	"denials": denials, "names": names, "questions": questions, "hold": hold, "listeners": listeners, "descriptors": descriptors,
 }
 
 func main() {
@@ -29,7 +31,7 @@ func main() {
 }
 
 func run(args []string) error {
-	if len(args) < 3 || floods[args[0]] == nil {
+	if len(args) < 2 || floods[args[0]] == nil {
 		return fmt.Errorf("%q is no flood: see go doc ./tests/stress/agent", args)
 	}
 	count, err := strconv.Atoi(args[1])
