@@ -2,7 +2,7 @@ version: "2"
 
 run:
   # Files behind these tags are linted too.
-  build-tags: [systemd, stress, agents, kubernetes]
+  build-tags: [agents, devcontainers, guest, imports, kubernetes, stress, systemd]
   allow-parallel-runners: true
 
 linters:

@@ -33,7 +33,7 @@ func (l *Lab) Start(cmd *exec.Cmd) *Process {
 	}
 	cmd.WaitDelay = 2 * time.Second // A child left in the background may hold the pipes.
 	if err := cmd.Start(); err != nil {
-		l.t.Fatalf("starting %q: %v (make deps installs what the tests need)", cmd.Args, err)
+		l.t.Fatalf("starting %q: %v (make test installs what the tests need)", cmd.Args, err)
 	}
 	p.PID = cmd.Process.Pid
 	go func() {

@@ -66,7 +66,7 @@ func TestSamples(t *testing.T) {
 
 func TestPromtoolAccepts(t *testing.T) {
 	if _, err := exec.LookPath("promtool"); err != nil && os.Getenv("CI") == "" {
-		t.Skip("promtool is not installed: run make deps")
+		t.Skip("promtool is not installed: run make test")
 	}
 	check := func(text string) ([]byte, error) {
 		cmd := exec.Command("promtool", "check", "metrics")
