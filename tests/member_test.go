@@ -102,6 +102,15 @@ func TestAMemberGetsNoneOfRootsRights(t *testing.T) {
 	}
 	m.Outside.Shell("grep -q roots_own_words " + private + "; test ! -e /etc/planted; test \"$(ls /tmp/bob/app)\" = list.toml").OK()
 
+	// The sandbox mirrors the folder of a refused socket, and the member chooses which are refused.
+	m.Write("/run/closed/inner/roots_own_name", "roots_own_words")
+	m.Outside.Listen("unix", "/run/closed/inner/service.sock")
+	for _, mode := range []os.FileMode{0o700, 0o750} {
+		m.check(os.Chmod("/run/closed", mode))
+		look := "egressd run --deny unix:/run/closed/inner/service.sock -- sh -c 'ls -R /run/closed; cat /run/closed/inner/*_name; echo looked'"
+		wantSilentOn(t, m.alice.types(look).OK().Says("looked"), "roots_own")
+	}
+
 	// A member can call the sudoers rule directly, with any arguments in the environment.
 	asMember := func(args ...string) lab.Result {
 		var settings string

@@ -151,3 +151,20 @@ func TestStatusShortensALongListOnlyForPeople(t *testing.T) {
 	wantSilentOn(t, guard.Control("status").OK().Says("host49.test", "and 10 more", "passing.test"), "host50.test")
 	guard.Control("status", "--json").OK().Says("host59.test", "passing.test")
 }
+
+func TestAMemberAnswersAlwaysAtATerminal(t *testing.T) {
+	m := newMemberLab(t)
+	tmux := func(args string) string { return m.alice.types("tmux -f /dev/null -S ~/tmux " + args).OK().Stdout }
+	tmux("new-session -d -x 200 -y 100 'egressd ask'")
+	// A lasting answer goes through sudo, which must hand the terminal back for the next question.
+	for _, host := range []string{"project.test", "secret.test"} {
+		run := m.alice.start("egressd run --mode watch -- curl -fsS https://" + host)
+		m.Eventually("the prompt for "+host, func() bool {
+			_, rest, _ := strings.Cut(tmux("capture-pane -p"), "curl -fsS https://"+host)
+			return strings.Contains(rest, "allow it?")
+		})
+		tmux("send-keys a Enter")
+		run.Wait().OK()
+		m.Eventually("the rule for "+host, func() bool { return m.alice.types("egressd explain "+host).Status == 0 })
+	}
+}

@@ -133,6 +133,7 @@ func write(file string, content []byte, mode fs.FileMode) error {
 }
 
 func (u unit) release(ctx context.Context, manager *systemd.Conn) error {
+	_, copyErr := os.Stat(u.binaryCopy())
 	for _, file := range []string{u.dropIn(), u.sealFile(), u.binaryCopy()} {
 		if err := os.Remove(file); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
@@ -140,7 +141,9 @@ func (u unit) release(ctx context.Context, manager *systemd.Conn) error {
 	}
 	// Each stays if it holds anything else.
 	_ = os.Remove(filepath.Dir(u.dropIn()))
-	_ = os.Remove(copyDir)
+	if copyErr == nil { // with no copy, the folder is an installed service's
+		_ = os.Remove(copyDir)
+	}
 	if err := manager.ReloadContext(ctx); err != nil {
 		return err
 	}
