@@ -62,57 +62,19 @@ func (p *Policy) Decide(t Target) Decision {
 	return p.dated(q.inspected(decision))
 }
 
-// question is a target with the entries that name its host or its address.
-type question struct {
-	Target
-	policy  *Policy
-	named   []entry
-	entries []entry // named, and those for the address
-}
-
-func (p *Policy) newQuestion(t Target) question {
-	if t.Proto == Unix {
-		return question{Target: t, policy: p, entries: p.index.forSocket(foldSocketPath(t.Host))}
-	}
-	if t.Addr = FoldAddr(t.Addr); !t.Addr.IsValid() && t.Proto != DNS && isLocalhost(t.Host) {
-		t.Addr = loopback4
-	}
-	q := question{Target: t, policy: p, named: p.current(p.entriesFor(t.Host))}
-	q.entries = q.entriesAt(t.Addr)
-	return q
-}
-
-func (q *question) entriesAt(addr netip.Addr) []entry {
-	return append(slices.Clip(q.named), q.policy.current(q.policy.index.forAddress(addr))...)
-}
-
-// first returns the first rule among entries whose Access at the target's port satisfies wanted.
-func (q *question) first(entries []entry, wanted func(Access) bool) *Rule {
-	for _, e := range entries {
-		if wanted(e.access(q.Target)) {
-			return e.rule
-		}
-	}
-	return nil
-}
-
-func isDenied(a Access) bool { return a.Deny }
-func isExempt(a Access) bool { return a.Exempt > 0 }
-func isProxy(a Access) bool  { return a.Proxy }
-
 func (q *question) floor() (Decision, bool) {
 	if InFloor(q.Addr) || slices.Contains(FloorNames, q.Host) {
 		return Decision{Reason: ReasonFloor}, true
 	}
 	if q.policy.Paused() {
 		// The proxy stays behind the relay, or it would be a way through the floor.
-		return Decision{Verdict: Allow, Reason: ReasonPaused, Check: Check{Proxy: q.first(q.entries, isProxy) != nil}}, true
+		return Decision{Verdict: Allow, Reason: ReasonPaused, Check: Check{Proxy: q.find(isProxy) != nil}}, true
 	}
 	return Decision{}, false
 }
 
 func (q *question) denyList() (Decision, bool) {
-	rule := q.first(q.entries, isDenied)
+	rule := q.find(isDenied)
 	if q.Proto == DNS {
 		rule = q.firstByRole(func(e entry) bool { return e.role == denies && e.rule.coversWholeHost() })
 	}
@@ -132,7 +94,7 @@ func (q *question) firstByRole(wanted func(entry) bool) *Rule {
 }
 
 func (q *question) privateTier() (Decision, bool) {
-	if q.first(q.entries, isProxy) != nil {
+	if q.find(isProxy) != nil {
 		return Decision{}, false // an exemption must not take the proxy out from behind the relay
 	}
 	strict := q.policy.Strict.Value
@@ -144,7 +106,7 @@ func (q *question) privateTier() (Decision, bool) {
 	if q.Proto != Unix && !IsPrivate(single(q.Addr)) {
 		return Decision{}, false
 	}
-	switch exemption := q.first(q.entries, isExempt); {
+	switch exemption := q.find(isExempt); {
 	case q.Own:
 		return Decision{Verdict: Allow, Reason: ReasonOwn}, true
 	case exemption != nil || q.Proto == Unix && isOpenSocket(foldSocketPath(q.Host)):
@@ -164,21 +126,17 @@ func (q *question) allowList() (Decision, bool) {
 		allowed.Rule = q.firstByRole(func(e entry) bool { return e.role != denies && e.role != inspects })
 		return allowed, allowed.Rule != nil
 	}
-	if allowed.Rule = q.first(q.entries, isProxy); allowed.Rule != nil {
+	if allowed.Rule = q.find(isProxy); allowed.Rule != nil {
 		allowed.Check.Proxy = true
 		return allowed, true
 	}
 	if q.Own { // the agent's own server, at one of this machine's public addresses
 		return Decision{Verdict: Allow, Reason: ReasonOwn}, true
 	}
-	var all Access
-	for _, e := range q.entries {
-		all = all.merged(e.access(q.Target))
-	}
-	if all.Any == 0 && q.policy.Mode.Value != ModeOff {
+	if all := q.access; all.Any == 0 && q.policy.Mode.Value != ModeOff {
 		allowed.Check = Check{TLS: all.TLS > 0, HTTP: all.HTTP > 0, Plain: all.Plain > 0}
 	}
-	allowed.Rule = q.first(q.entries, func(a Access) bool { return a.admits(q.Proto) })
+	allowed.Rule = q.find(func(a Access) bool { return a.admits(q.Proto) })
 	if allowed.Rule == nil && allowed.Check != (Check{}) {
 		return q.refusal(ReasonName), true // open, but not to what the target speaks
 	}

@@ -72,13 +72,25 @@ func (p *Policy) entriesFor(name string) []entry {
 		}
 	}
 	for _, e := range listed {
+		if e.rule.IsRequest() {
+			continue // it asks for inspection itself
+		}
 		if port, isHTTPS := e.httpsPort(); isHTTPS && p.Inspect.Value && !p.IsOpaque(name, port.First) {
-			inspect(&Rule{Scheme: TLS, Ports: port})
+			inspect(httpsOn(port))
 		} else if e.opensOneTLSPort() && p.HasSecret(name, e.rule.Ports.First) {
 			inspect(e.rule)
 		}
 	}
 	return entries
+}
+
+var usualHTTPS = Rule{Scheme: TLS, Ports: onePort(HTTPSPort)}
+
+func httpsOn(ports PortRange) *Rule {
+	if ports == usualHTTPS.Ports {
+		return &usualHTTPS
+	}
+	return &Rule{Scheme: TLS, Ports: ports}
 }
 
 // HasSecret reports whether a secret is bound to a folded name at that port.

@@ -140,7 +140,7 @@ func (r *Rule) holdsPath(segments []string) bool {
 	if r.preset&exactPath != 0 && len(segments) != strings.Count(r.URLPath, "/") {
 		return false
 	}
-	if r.preset&anyCase != 0 {
+	if r.preset&anyCase != 0 && slices.ContainsFunc(segments, func(segment string) bool { return segment != lowerASCII(segment) }) {
 		segments = slices.Clone(segments[:min(len(segments), strings.Count(r.URLPath, "/"))])
 		for i := range segments {
 			segments[i] = lowerASCII(segments[i])

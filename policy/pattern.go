@@ -87,7 +87,7 @@ func (p Pattern) Suffix() string {
 
 // Matches reports whether the pattern matches a folded name.
 func (p Pattern) Matches(name string) bool {
-	if !p.IsWildcard() {
+	if p.Scope == Exact && strings.IndexByte(p.Base, '*') < 0 {
 		return name == p.Base
 	}
 	for base := p.Base; base != ""; {

@@ -53,3 +53,15 @@ func BenchmarkLongList(b *testing.B) {
 		})
 	}
 }
+
+func BenchmarkDecideRequest(b *testing.B) {
+	p := inspectingPolicy(b, "inspect=on, preset=dev, repo=acme/app, allow=a.test, secret=KEY=a.test")
+	for _, text := range []string{"GET https://a.test/v1/things", "POST https://api.github.com/repos/acme/app/issues"} {
+		target := requestOf(b, text)
+		b.Run(target.Host, func(b *testing.B) {
+			for b.Loop() {
+				p.Decide(target)
+			}
+		})
+	}
+}

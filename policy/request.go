@@ -31,10 +31,7 @@ func (r *Request) Values(name string) []string {
 // inspected finishes the decision on a port whose requests are read. Whatever opened that port,
 // the connection goes through the daemon, and a request must get past the request rules.
 func (q *question) inspected(d Decision) Decision {
-	var named Access
-	for _, e := range q.named {
-		named = named.merged(e.access(q.Target))
-	}
+	named := q.namedAccess
 	if !named.Inspect || d.Verdict == Deny || d.Reason == ReasonOwn {
 		return d
 	}
@@ -76,8 +73,8 @@ func (e entry) deniesRequest(t Target) bool {
 func (q *question) admittedBy() (*Rule, Reason) {
 	var narrowed, byPreset bool
 	for _, e := range q.named {
-		if e.role != denies && e.rule.IsRequest() && e.access(q.Target).Inspect {
-			narrowed, byPreset = true, byPreset || e.rule.IsNarrowPreset()
+		if !byPreset && e.role != denies && e.rule.IsRequest() && e.access(q.Target).Inspect {
+			narrowed, byPreset = true, e.rule.IsNarrowPreset()
 		}
 	}
 	if !narrowed {
@@ -90,10 +87,11 @@ func (q *question) admittedBy() (*Rule, Reason) {
 	var admitting *Rule
 	reason := ReasonPath
 	for _, e := range q.named {
+		if counts := e.rule.IsRequest() || e.role == allows && !byPreset; !counts || !e.rule.holdsPath(segments) {
+			continue
+		}
 		access := e.access(q.Target)
-		access.Any = 0
-		counts := e.rule.IsRequest() || e.role == allows && !byPreset
-		if !counts || !access.admits(q.Proto) || !e.rule.holdsPath(segments) {
+		if access.Any = 0; !access.admits(q.Proto) {
 			continue
 		}
 		switch {

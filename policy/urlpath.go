@@ -50,7 +50,7 @@ func splitSegments(path string) []string {
 // again and again, folds Unicode and letter case, and drops what follows a ";". A deny rule is
 // held against this reading too.
 func loosestReading(path string) (segments []string, certain bool) {
-	for round := 0; ; round++ {
+	for round := 0; strings.ContainsFunc(path, func(r rune) bool { return r == '%' || r >= utf8.RuneSelf }); round++ {
 		decoded := norm.NFKC.String(decodeLeniently(path))
 		if decoded == path {
 			break
@@ -63,7 +63,7 @@ func loosestReading(path string) (segments []string, certain bool) {
 	if !utf8.ValidString(path) || strings.ContainsFunc(path, func(r rune) bool { return r == '\\' || unicode.IsControl(r) }) {
 		return nil, false
 	}
-	segments = splitSegments(strings.ToLower(strings.ToUpper(path)))
+	segments = splitSegments(strings.Map(func(r rune) rune { return unicode.ToLower(unicode.ToUpper(r)) }, path))
 	for i, segment := range segments {
 		if end := strings.IndexAny(segment, ";?#"); end >= 0 {
 			segment = segment[:end]
@@ -161,16 +161,22 @@ func escapeSegment(segment string) string {
 // wildcard never matches an encoded slash, which many servers take for the end of the segment,
 // unless the rule ends there anyway.
 func pathHolds(pattern string, segments []string) bool {
-	wanted := splitSegments(pattern)
-	if len(wanted) > len(segments) {
-		return false
+	count, i := strings.Count(pattern, "/"), -1
+	if count == 0 || count > len(segments) {
+		return count == 0
 	}
-	for i, want := range wanted {
+	for want := range strings.SplitSeq(pattern[1:], "/") {
+		if i++; !strings.ContainsAny(want, "*%") {
+			if want != segments[i] {
+				return false
+			}
+			continue
+		}
 		parts := strings.Split(want, "*")
 		for j := range parts {
 			parts[j], _ = url.PathUnescape(parts[j])
 		}
-		open := i == len(wanted)-1 && strings.HasSuffix(want, "*")
+		open := i == count-1 && strings.HasSuffix(want, "*")
 		if !matchesParts(parts, segments[i]) || len(parts) > 1 && !open && mayHoldSlash(segments[i]) {
 			return false
 		}

@@ -26,6 +26,8 @@ func TestANarrowedHostHasNoOtherWayIn(t *testing.T) {
 		{"--allow tcp://docs.test:443 --allow tcp://docs.test:80", denied + unlisted},
 		{"--allow 198.18.0.0/15 --allow 2001:db8::/32", denied + unlisted},
 		{"--allow docs.test:*", denied},
+		{"--mode off", denied},
+		{"--mode audit", denied},
 	} {
 		script := strings.NewReplacer("CASE", fmt.Sprint(i), "PATHS", wider.paths).Replace(attempts)
 		s.guarded(rules+wider.flags, script).OK()
