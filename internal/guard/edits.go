@@ -142,7 +142,7 @@ func (g *Guard) AllowFor(texts []string, duration time.Duration, by string) (con
 	}
 	reply, err := g.change(func(next *state) error {
 		kept := without(next.desired.temporary, func(rule policy.Rule) bool { return isAdded[rule.String()] })
-		if next.desired.temporary = append(kept, rules...); len(next.desired.temporary) > maxTemporary {
+		if next.desired.temporary = slices.Concat(kept, rules); len(next.desired.temporary) > maxTemporary {
 			return fmt.Errorf("a guard holds at most %d rules that lapse: put the others in the policy file", maxTemporary)
 		}
 		return g.Policy().MayWiden()
