@@ -155,7 +155,7 @@ func (p project) reloadRuns(cmd *cobra.Command) error {
 		if owner, found := guard.Owner(); !found || owner.UID != p.user.uid() || owner.Project != p.path {
 			continue
 		}
-		reply, err := control.Call(guard, control.Request{Op: control.OpReload})
+		reply, err := guard.Insist(control.Request{Op: control.OpReload})
 		if problems = append(problems, err); err == nil {
 			printChanges(cmd, guard, reply)
 		}

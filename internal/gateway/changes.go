@@ -4,6 +4,9 @@ package gateway
 
 import (
 	"errors"
+	"iter"
+	"maps"
+	"net/netip"
 	"os"
 	"slices"
 
@@ -11,10 +14,13 @@ import (
 	"github.com/egressd/egressd/policy"
 )
 
-// GrantHosts grants the entries of the hosts file that p lists. Programs use those with no lookup,
+// Hosts returns the entries of the machine's hosts file.
+func (s *Set) Hosts() iter.Seq2[string, []netip.Addr] { return maps.All(s.filter.Hosts()) }
+
+// GrantHosts grants those entries of a hosts file that p lists. Programs use them with no lookup,
 // so they must be in the kernel by the time that p is.
-func (s *Set) GrantHosts(p *policy.Policy) (err error) {
-	for name, addrs := range s.filter.Hosts() {
+func (s *Set) GrantHosts(p *policy.Policy, hosts iter.Seq2[string, []netip.Addr]) (err error) {
+	for name, addrs := range hosts {
 		if kept, _ := p.FilterAnswer(policy.Answer{Name: name, Addrs: addrs}); len(kept) > 0 {
 			err = errors.Join(err, s.guard.Grant(name, kept, 0))
 		}

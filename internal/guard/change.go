@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/egressd/egressd/internal/control"
+	"github.com/egressd/egressd/internal/host/unixsockets"
 	"github.com/egressd/egressd/policy"
 )
 
@@ -79,12 +80,13 @@ func (g *Guard) switchTo(next, old *state) error {
 	}
 	defer staged.Abort()
 	// A change that narrows must not fail for want of room in the grants, which an agent can fill.
-	g.warn(g.gateways.GrantHosts(next.policy))
-	if err = g.stageHostSockets(next.policy); err == nil {
+	g.warn(g.gateways.GrantHosts(next.policy, g.gateways.Hosts()))
+	g.grantAddedHosts(next.policy)
+	if err = unixsockets.Stage(g.kernel, next.policy); err == nil {
 		err = staged.Commit()
 	}
 	if err != nil && old != nil {
-		return errors.Join(err, g.stageHostSockets(old.policy))
+		return errors.Join(err, unixsockets.Stage(g.kernel, old.policy))
 	} else if err != nil {
 		return err
 	}

@@ -29,19 +29,9 @@ type hostSockets struct {
 	addedHosts container.AddedHosts
 }
 
-// stageHostSockets is all that a change does about the ways out through this machine.
-func (g *Guard) stageHostSockets(p *policy.Policy) error {
-	g.grantAddedHosts(p)
-	return unixsockets.Stage(g.kernel, p)
-}
-
 // grantAddedHosts treats the containers' --add-host names as entries of the hosts file.
 func (g *Guard) grantAddedHosts(p *policy.Policy) {
-	for name, addrs := range g.hostSockets.addedHosts.All {
-		if kept, _ := p.FilterAnswer(policy.Answer{Name: name, Addrs: addrs}); len(kept) > 0 {
-			g.warn(gatewayView{g}.Grant(name, kept, 0))
-		}
-	}
+	g.warn(g.gateways.GrantHosts(p, g.hostSockets.addedHosts.All))
 }
 
 // watchHostSockets reports what the hooks refuse, and stands in for the hooks that the level lacks.

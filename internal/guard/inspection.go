@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	"github.com/google/renameio/v2"
@@ -35,9 +36,9 @@ type inspection struct {
 	inForce atomic.Pointer[gateway.Inspection]
 	trust   atomic.Pointer[trust.Guard]
 	judges  judges
-	// remembered holds the secrets of a run as they were first read. The caller's files are the
-	// agent's too, and it must not be able to put another account's key there.
-	remembered map[string]string
+	// remembered holds the secrets of a run as they were first read, or failed to be. The caller's
+	// files are the agent's too, and it must not be able to put another account's key there.
+	remembered map[string]func() (string, error)
 	// published says that this daemon has written the files of trust, with the roots that the machine has now.
 	published bool
 }
@@ -117,21 +118,21 @@ func inspectsAnything(p *policy.Policy) bool {
 }
 
 func (g *Guard) readSecret(secret policy.Secret) (string, error) {
-	if value, known := g.inspection.remembered[secret.String()]; known {
-		return value, nil
-	}
 	source := g.options.Secret
 	if source == nil {
 		source = inspect.SecretsFrom(os.Getenv, foreign.ReadFile)
 	}
-	value, err := source(secret)
-	if err == nil && g.entry.IsRun() {
-		if g.inspection.remembered == nil {
-			g.inspection.remembered = map[string]string{}
-		}
-		g.inspection.remembered[secret.String()] = value
+	if !g.entry.IsRun() {
+		return source(secret)
 	}
-	return value, err
+	if g.inspection.remembered == nil {
+		g.inspection.remembered = map[string]func() (string, error){}
+	}
+	key := secret.String()
+	if g.inspection.remembered[key] == nil {
+		g.inspection.remembered[key] = sync.OnceValues(func() (string, error) { return source(secret) })
+	}
+	return g.inspection.remembered[key]()
 }
 
 func trustFor(p *policy.Policy, i *gateway.Inspection) trust.Guard {
