@@ -20,7 +20,8 @@ const (
 	lockVolume = "egressd-lock"
 )
 
-var gateCommand = []any{"egressd-kube", "gate"}
+// The path is absolute, so that no variable or mount that another webhook adds can choose the program.
+var gateCommand = []any{"/usr/bin/egressd-kube", "gate"}
 
 // Rules are the administrator's settings for pods.
 type Rules struct {
