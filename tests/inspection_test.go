@@ -151,6 +151,10 @@ func TestSecretGoesOnlyToItsHostAndNeverComesBack(t *testing.T) {
 		}
 	}
 	try(agent, "-H", bearer, "https://other.test/echo").OK().Says("real=false")
+	l.World.Web.Handle("/signed", http.RedirectHandler("https://other.test/echo", http.StatusFound))
+	try(agent, "-H", bearer, "--location-trusted", "https://api.test/signed").OK().Says("real=false")
+	packed := agent.Shell(`echo "$TOKEN" | gzip >body.gz; sha256sum body.gz`).OK().Stdout
+	try(agent, "-H", bearer, "-H", "Content-Encoding: gzip", "--data-binary", "@body.gz", "https://api.test/digest").OK().Says(packed[:64])
 	if got := try(agent, "-H", bearer, "http://api.test/echo"); strings.Contains(got.Stdout, "real=true") {
 		t.Error("the value was sent with no TLS")
 	}

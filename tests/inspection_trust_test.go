@@ -112,3 +112,13 @@ func TestGitHubsSSHRemotesWorkOverHTTPS(t *testing.T) {
 		git push -q ssh://git@github.com/acme/app.git HEAD:main`).OK()
 	l.Outside.Run("git", "-C", gitRoot+"/acme/app.git", "log", "main").OK().Says("Pushed")
 }
+
+func TestRunInsideAGuardBringsItsUsersLogin(t *testing.T) {
+	l := lab.New(t)
+	l.World.Site("api.anthropic.com")
+	l.Write(lab.Home+"/.claude/.credentials.json", `{"claudeAiOauth": {"accessToken": "`+realToken+`"}}`)
+	guard := l.Attach("inspect = true\n" + list("presets", "claude"))
+	request := []string{"curl", "-sS", "--fail-with-body", "-H", "Authorization: Bearer " + realToken, "https://api.anthropic.com/api/oauth/profile"}
+	l.Egressd(append([]string{"run", "--cgroup", guard.Name, "--"}, request...)...).OK().Says("hello from")
+	trusting(guard).As(lab.Nobody - 1).Run(request...).Fails().Says("(credential: ") // another user of the slice
+}

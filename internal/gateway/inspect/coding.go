@@ -14,9 +14,10 @@ import (
 )
 
 // A response from a secret's host must be readable, or an echo could hide in it. So requests offer
-// only the codings that Decode knows, and no compression inside the body's own messages.
+// only codings that Decode knows, and no compression inside the body's own messages.
 var (
-	readableCodings = []string{"identity", "gzip", "x-gzip", "deflate", "zstd"}
+	offeredCodings  = []string{"identity", "gzip", "x-gzip", "deflate"} // zstd takes megabytes for each response
+	readableCodings = append([]string{"zstd"}, offeredCodings...)
 	innerOffers     = []string{"sec-websocket-extensions", "grpc-accept-encoding", "connect-accept-encoding"}
 	innerCodings    = []string{"sec-websocket-extensions", "grpc-encoding", "connect-content-encoding"}
 )
@@ -39,7 +40,7 @@ func ReadableOffer(header, value string) (narrowed string, keep bool) {
 	}
 	offers := slices.DeleteFunc(strings.Split(value, ","), func(offer string) bool {
 		coding, _, _ := strings.Cut(offer, ";")
-		return !isOneOf(strings.TrimSpace(coding), readableCodings)
+		return !isOneOf(strings.TrimSpace(coding), offeredCodings)
 	})
 	if len(offers) == 0 {
 		return "identity", true

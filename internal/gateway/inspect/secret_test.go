@@ -133,7 +133,7 @@ func FuzzScrubber(f *testing.F) {
 }
 
 func TestOnlyReadableCodingsAreOfferedAndTaken(t *testing.T) {
-	for offer, want := range map[string]string{"br, gzip;q=0.5, zstd": "gzip;q=0.5, zstd", "br": "identity", "*": "identity"} {
+	for offer, want := range map[string]string{"br, gzip;q=0.5, zstd": "gzip;q=0.5", "br": "identity", "*": "identity"} {
 		if got, _ := ReadableOffer("Accept-Encoding", offer); got != want {
 			t.Errorf("%s became %s", offer, got)
 		}

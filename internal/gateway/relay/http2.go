@@ -33,7 +33,7 @@ const (
 var (
 	// A client is on loopback, so small windows do not slow its uploads.
 	http2Server = &http2.Server{
-		MaxConcurrentStreams: maxStreamsEach, MaxReadFrameSize: recordSize, MaxUploadBufferPerStream: 128 << 10, MaxUploadBufferPerConnection: 1 << 20,
+		MaxConcurrentStreams: maxStreamsEach, MaxReadFrameSize: recordSize, MaxUploadBufferPerStream: 64 << 10, MaxUploadBufferPerConnection: 512 << 10,
 	}
 	// The library's log would quote what the agent sent.
 	http2Base = &http.Server{MaxHeaderBytes: maxHead, ErrorLog: log.New(io.Discard, "", 0)}
@@ -81,7 +81,9 @@ func (s *session) serveStream(w http.ResponseWriter, r *http.Request, m *multipl
 		panic(http.ErrAbortHandler)
 	}
 	s.tally.turnTo(s.hello)
-	response, err := m.roundTrip(s.outgoing(r, message, c))
+	by, done := s.relay.chooseLane(r)
+	defer done()
+	response, err := m.roundTrip(s.outgoing(r, message, c), by)
 	if isUnverified(err) {
 		s.origin.Report(message.Request, ServerUnverified)
 		refuseStream(w, r, refused(s.hello, unverified(err)))

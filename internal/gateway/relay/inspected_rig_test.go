@@ -84,7 +84,7 @@ func newInspected(t *testing.T, via route, options ...func(*rig)) *inspected {
 	})...)
 
 	config := world.ServerConfig().Clone()
-	config.NextProtos = []string{via.server}
+	config.NextProtos = []string{via.server, "http/1.1"}
 	server := &http.Server{ErrorLog: log.New(io.Discard, "", 0), Handler: http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		r.locked(func() { r.reached = append(r.reached, request.Host+request.RequestURI) })
 		r.web.ServeHTTP(w, request)

@@ -242,6 +242,25 @@ func TestInspectedWebSocket(t *testing.T) {
 	}
 }
 
+// Codex refuses an upgrade whose answer comes in many records.
+func TestUpgradeIsAnsweredInOneRecord(t *testing.T) {
+	r := newInspected(t, routes["HTTP/1.1"])
+	r.web.HandleFunc("/ws", func(w http.ResponseWriter, _ *http.Request) {
+		conn, _, _ := http.NewResponseController(w).Hijack()
+		defer conn.Close()
+		for line := range strings.Lines(switched) {
+			_, _ = io.WriteString(conn, line)
+		}
+	})
+	client := tls.Client(r.connect(), &tls.Config{ServerName: "good.test", RootCAs: r.transport.TLSClientConfig.RootCAs})
+	_, err := io.WriteString(client, upgrade)
+	must(t, err)
+	record := make([]byte, recordSize)
+	if n, err := client.Read(record); string(record[:n]) != switched {
+		t.Errorf("got %q, %v", record[:n], err)
+	}
+}
+
 func TestInspectedClientsShareOneServerConnection(t *testing.T) {
 	for _, name := range []string{"HTTP/1.1", "HTTP/2"} {
 		r := newInspected(t, routes[name])
@@ -256,16 +275,21 @@ func TestInspectedClientsShareOneServerConnection(t *testing.T) {
 	}
 }
 
-func TestConcurrentStreamsToAnOlderServer(t *testing.T) {
-	const streams = 8
-	r := newInspected(t, routes["HTTP/2 to HTTP/1.1 by proxy"])
+func TestManyStreamsAtOnce(t *testing.T) {
+	for _, name := range []string{"HTTP/2", "HTTP/2 to HTTP/1.1 by proxy"} {
+		wantManyStreams(t, newInspected(t, routes[name]))
+	}
+}
+
+func wantManyStreams(t *testing.T, r *inspected) {
+	const streams = maxWideStreams + 6
 	var arrived, done sync.WaitGroup
 	arrived.Add(streams)
 	r.web.HandleFunc("/wait", func(http.ResponseWriter, *http.Request) { arrived.Done(); arrived.Wait() })
 	r.fetch(http.MethodGet, "/", nil)
-	for range streams {
+	for i := range streams {
 		done.Go(func() {
-			if got := r.fetch(http.MethodGet, "/wait", nil); got.status != http.StatusOK {
+			if got := r.fetch(http.MethodGet, "/wait", nil, "Content-Type", []string{"text/plain", "application/grpc"}[i%2]); got.status != http.StatusOK {
 				t.Errorf("got %+v", got)
 			}
 		})

@@ -8,21 +8,36 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 )
 
+// maxWideStreams is how many requests of all clients together may be in the wide lane.
+const maxWideStreams = 24
+
 var errUnreachable = errors.New("the server cannot be reached")
+
+// lane is a way to the server. In HTTP/2 the relay must hold a whole window of any response that
+// its client does not read, and a download is fast only with a large window. So few requests get one.
+type lane int
+
+const (
+	wide   lane = iota // HTTP/2 with a large window
+	older              // HTTP/1.1, where the kernel holds what is unread
+	narrow             // HTTP/2 with a small window, for the calls that cannot use HTTP/1.1
+)
 
 // multiplexer carries the requests of one HTTP/2 client at a time to its host: on one connection if
 // the server speaks HTTP/2 too, and on several if not.
 type multiplexer struct {
-	transport *http.Transport
-	owner     atomic.Pointer[session] // nil in the pool
+	lanes [3]*http.Transport
+	owner atomic.Pointer[session] // nil in the pool
 
 	// The first request goes alone until it has a connection, or each would dial its own.
 	first     sync.Mutex
 	connected atomic.Bool
+	isOlder   atomic.Bool // the server has chosen HTTP/1.1, so all lanes are alike
 
 	mu     sync.Mutex
 	open   map[*link]struct{}
@@ -31,15 +46,33 @@ type multiplexer struct {
 
 func newMultiplexer() *multiplexer {
 	m := &multiplexer{open: map[*link]struct{}{}}
-	m.transport = &http.Transport{
-		DialTLSContext: m.dial, ForceAttemptHTTP2: true, DisableCompression: true,
-		MaxIdleConnsPerHost: maxStreamsEach, IdleConnTimeout: idleTimeout, MaxResponseHeaderBytes: 4 * maxHead,
-		HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: 1 << 20, MaxReceiveBufferPerConnection: 16 << 20},
-	}
+	m.lanes[wide], m.lanes[older], m.lanes[narrow] = m.transport(1<<20, "h2"), m.transport(0), m.transport(64<<10, "h2")
 	return m
 }
 
+func (m *multiplexer) transport(window int, protocols ...string) *http.Transport {
+	protocols = append(protocols, "http/1.1")
+	return &http.Transport{
+		DialTLSContext:    func(context.Context, string, string) (net.Conn, error) { return m.dial(protocols) },
+		ForceAttemptHTTP2: window > 0, HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: window}, DisableCompression: true,
+		MaxIdleConnsPerHost: maxStreamsEach, IdleConnTimeout: idleTimeout, MaxResponseHeaderBytes: 4 * maxHead,
+	}
+}
+
+// chooseLane returns with it what to call when the response has ended.
+func (r *Relay) chooseLane(request *http.Request) (_ lane, done func()) {
+	if r.wideStreams.Add(1) <= maxWideStreams {
+		return wide, func() { r.wideStreams.Add(-1) }
+	}
+	r.wideStreams.Add(-1)
+	if request.ContentLength < 0 || strings.HasPrefix(request.Header.Get("Content-Type"), "application/grpc") {
+		return narrow, func() {}
+	}
+	return older, func() {}
+}
+
 func (s *session) borrowMultiplexer() *multiplexer {
+	s.relay.hold(&s.relay.multiplexed, maxMultiplexed, s)
 	var m *multiplexer
 	if s.mayShare() {
 		m, _ = s.relay.pool.take(s.keyFor(s.hello, true)).(*multiplexer)
@@ -77,7 +110,7 @@ func (m *multiplexer) passTo(owner *session, meter *meter) {
 	}
 }
 
-func (m *multiplexer) roundTrip(r *http.Request) (*http.Response, error) {
+func (m *multiplexer) roundTrip(r *http.Request, by lane) (*http.Response, error) {
 	if !m.connected.Load() {
 		m.first.Lock()
 		release := sync.OnceFunc(m.first.Unlock)
@@ -87,19 +120,25 @@ func (m *multiplexer) roundTrip(r *http.Request) (*http.Response, error) {
 			release()
 		}}))
 	}
-	return m.transport.RoundTrip(r)
+	if m.isOlder.Load() {
+		by = wide
+	}
+	return m.lanes[by].RoundTrip(r)
 }
 
-func (m *multiplexer) dial(context.Context, string, string) (net.Conn, error) {
+func (m *multiplexer) dial(protocols []string) (net.Conn, error) {
 	s := m.owner.Load()
 	if s == nil {
 		return nil, net.ErrClosed
 	}
 	s.relay.trimMultiplexers()
 	since := s.relay.rechecks.Load()
-	server, err := s.connect(s.hello, "h2", "http/1.1")
+	server, err := s.connect(s.hello, protocols...)
 	if err != nil {
 		return nil, errors.Join(errUnreachable, err)
+	}
+	if len(protocols) > 1 {
+		m.isOlder.Store(server.tls.ConnectionState().NegotiatedProtocol != "h2")
 	}
 	server.onClose = func() {
 		m.mu.Lock()
@@ -131,9 +170,12 @@ func (r *Relay) trimMultiplexers() {
 		}
 		s.mu.Unlock()
 	}
+	if open <= maxStreams {
+		return
+	}
 	for _, m := range all {
-		if open > maxStreams {
-			m.transport.CloseIdleConnections()
+		for _, transport := range m.lanes {
+			transport.CloseIdleConnections()
 		}
 	}
 }

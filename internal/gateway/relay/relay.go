@@ -16,6 +16,8 @@ const (
 	maxConnections = 1024
 	// maxInspected is how many of them may be inspected TLS, which has buffers of its own.
 	maxInspected = 512
+	// maxMultiplexed is how many of those may speak HTTP/2, of which a client needs one for each host.
+	maxMultiplexed = 128
 	// maxLargeHeads is how many connections may hold a buffer of maxHead bytes at once.
 	maxLargeHeads = 128
 	// openingTimeout is the time to send a first request head or a hello. Browsers connect some
@@ -31,6 +33,7 @@ type Relay struct {
 	arrivals         atomic.Uint64 // connections so far: the clock by which the quietest is found
 	rechecks         atomic.Uint64
 	streams          atomic.Int32 // open requests of HTTP/2
+	wideStreams      atomic.Int32
 	multiplexerDials atomic.Uint32
 	serving          sync.WaitGroup
 	pool             pool
@@ -39,6 +42,7 @@ type Relay struct {
 	closed       bool
 	sessions     map[*session]struct{}
 	inspected    map[*session]struct{}
+	multiplexed  map[*session]struct{}
 	sessionCache tls.ClientSessionCache
 	large        map[*stream]*session // those that hold a large buffer
 }
@@ -109,7 +113,7 @@ func (r *Relay) admit(s *session) (evicted *session, admitted bool) {
 		return nil, false
 	}
 	if r.sessions == nil {
-		r.sessions, r.inspected, r.large = map[*session]struct{}{}, map[*session]struct{}{}, map[*stream]*session{}
+		r.sessions, r.large = map[*session]struct{}{}, map[*stream]*session{}
 		r.sessionCache = tls.NewLRUClientSessionCache(0)
 	}
 	if len(r.sessions) >= maxConnections {
@@ -154,15 +158,17 @@ func quieter(best, other *session) *session {
 	return best
 }
 
-// holdInspected accounts for a TLS session, at the cost of another if there are too many.
-func (r *Relay) holdInspected(s *session) {
+// hold adds s to a class of costly sessions, at the cost of another if there are too many.
+func (r *Relay) hold(class *map[*session]struct{}, limit int, s *session) {
 	var evicted *session
 	r.mu.Lock()
-	if len(r.inspected) >= maxInspected {
-		evicted = mostExpendable(r.inspected)
+	if *class == nil {
+		*class = map[*session]struct{}{}
+	} else if len(*class) >= limit {
+		evicted = mostExpendable(*class)
 		r.forget(evicted)
 	}
-	r.inspected[s] = struct{}{}
+	(*class)[s] = struct{}{}
 	r.mu.Unlock()
 	if evicted != nil {
 		evicted.reset()
@@ -195,6 +201,7 @@ func (r *Relay) dropLarge(holder *stream) {
 func (r *Relay) forget(s *session) {
 	delete(r.sessions, s)
 	delete(r.inspected, s)
+	delete(r.multiplexed, s)
 	delete(r.large, &s.up)
 	delete(r.large, &s.down)
 }

@@ -26,9 +26,10 @@ type tally struct {
 	count func(Request, event.Traffic)
 	meter *meter
 
-	mu    sync.Mutex
-	host  Request
-	timer *time.Timer
+	mu          sync.Mutex
+	host        Request
+	connections uint64 // to that host, and not yet reported
+	timer       *time.Timer
 }
 
 // turnTo counts a connection if r is for another host than the one before.
@@ -43,8 +44,7 @@ func (t *tally) turnTo(r Request) {
 	} else {
 		t.report()
 	}
-	t.host = r.destination()
-	t.count(t.host, event.Traffic{Connections: 1})
+	t.host, t.connections = r.destination(), 1
 }
 
 func (t *tally) tick() {
@@ -57,8 +57,8 @@ func (t *tally) tick() {
 }
 
 func (t *tally) report() {
-	traffic := event.Traffic{Sent: uint64(t.meter.sent.Swap(0)), Received: uint64(t.meter.received.Swap(0))}
-	if traffic != (event.Traffic{}) {
+	traffic := event.Traffic{Connections: t.connections, Sent: uint64(t.meter.sent.Swap(0)), Received: uint64(t.meter.received.Swap(0))}
+	if t.connections = 0; traffic != (event.Traffic{}) {
 		t.count(t.host, traffic)
 	}
 }

@@ -26,7 +26,7 @@ func (s *session) terminate(hello Request, rechecks uint64) error {
 	if err := s.setTunnelAside(); err != nil {
 		return err
 	}
-	s.relay.holdInspected(s)
+	s.relay.hold(&s.relay.inspected, maxInspected, s)
 	s.hello, s.client.early = hello, bytes.Clone(s.up.unread())
 	s.up.attach(s.client, s)
 	s.client.tls = tls.Server(s.client.wire(), config)
