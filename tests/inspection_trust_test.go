@@ -119,6 +119,6 @@ func TestRunInsideAGuardBringsItsUsersLogin(t *testing.T) {
 	l.Write(lab.Home+"/.claude/.credentials.json", `{"claudeAiOauth": {"accessToken": "`+realToken+`"}}`)
 	guard := l.Attach("inspect = true\n" + list("presets", "claude"))
 	request := []string{"curl", "-sS", "--fail-with-body", "-H", "Authorization: Bearer " + realToken, "https://api.anthropic.com/api/oauth/profile"}
-	l.Egressd(append([]string{"run", "--cgroup", guard.Name, "--"}, request...)...).OK().Says("hello from")
+	l.Outside.With("CLAUDE_CONFIG_DIR=" + lab.Home + "/.claude").Run(append([]string{"egressd", "run", "--cgroup", guard.Name, "--"}, request...)...).OK().Says("hello from")
 	trusting(guard).As(lab.Nobody - 1).Run(request...).Fails().Says("(credential: ") // another user of the slice
 }

@@ -163,7 +163,7 @@ func (s *Set) ServeHome() error {
 func (s *Set) Serve(pid int, least netns.Reach) (served bool, _ error) {
 	inode, err := netns.InodeOf(pid)
 	if err != nil || inode == s.homeInode {
-		return false, nil //nolint:nilerr // the process has ended
+		return false, nil // the process has ended
 	}
 	s.opening.Lock()
 	defer s.opening.Unlock()
@@ -175,7 +175,7 @@ func (s *Set) Serve(pid int, least netns.Reach) (served bool, _ error) {
 	siblings := container.Siblings(pid)
 	ns, err := netns.Of(pid)
 	if err != nil {
-		return false, nil //nolint:nilerr // the process has ended
+		return false, nil // the process has ended
 	}
 	if ns.Inode != inode || least > netns.Isolated && ns.Reach() < least {
 		ns.Close()

@@ -1,12 +1,10 @@
 package relay
 
 import (
-	"crypto/tls"
 	"errors"
 	"io"
 	"net"
 	"os"
-	"sync/atomic"
 	"syscall"
 	"time"
 )
@@ -38,20 +36,4 @@ func (s *session) reportSilence() {
 	case <-s.ctx.Done():
 	}
 	s.origin.Report(s.hello, ClientLeft)
-}
-
-// watchedConn notes a client of HTTP/2 that leaves before its preface.
-type watchedConn struct {
-	*tls.Conn
-	heard        bool
-	leftSilently atomic.Bool
-}
-
-func (w *watchedConn) Read(into []byte) (int, error) {
-	n, err := w.Conn.Read(into)
-	if !w.heard {
-		w.heard = true
-		w.leftSilently.Store(n == 0 && isDeparture(err))
-	}
-	return n, err
 }

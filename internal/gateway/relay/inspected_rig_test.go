@@ -169,7 +169,7 @@ func (r *inspected) fetch(method, path string, body io.Reader, fields ...string)
 // open starts a response that the test goes on to read.
 func (r *inspected) open(method, path string, body io.Reader, fields ...string) io.ReadCloser {
 	r.t.Helper()
-	response, err := r.send(method, path, body, fields...) //nolint:bodyclose // it is closed at the test's end
+	response, err := r.send(method, path, body, fields...)
 	must(r.t, err)
 	r.t.Cleanup(func() { response.Body.Close() })
 	return response.Body

@@ -70,7 +70,7 @@ func (s *stream) replace(n int, text []byte) {
 func (s *stream) flush() error {
 	passed := s.buf[s.sent:s.pos]
 	if s.inserted != nil {
-		passed = append(s.inserted, passed...) //nolint:gocritic // the insertion is used up here
+		passed = append(s.inserted, passed...)
 	}
 	if s.sent, s.inserted = s.pos, nil; len(passed) == 0 {
 		return nil

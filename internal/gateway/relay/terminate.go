@@ -38,7 +38,6 @@ func (s *session) terminate(hello Request, rechecks uint64) error {
 		return io.EOF // a reset could overtake the alert
 	}
 	if s.client.tls.ConnectionState().NegotiatedProtocol == "h2" {
-		s.liftLimit()
 		return s.serveHTTP2()
 	}
 	if _, err := s.up.peek(1); isDeparture(err) && (s.client.ended || !errors.Is(err, io.EOF)) {

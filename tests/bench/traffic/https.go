@@ -18,7 +18,6 @@ import (
 	"time"
 	"unsafe"
 
-	"golang.org/x/net/http2"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 )
@@ -171,7 +170,7 @@ func (j Job) secureEvents(c secureClient) (float64, error) {
 
 // multiplexedPages is the one job that uses a library's client, and so several threads.
 func (j Job) multiplexedPages() (float64, error) {
-	transport := &http2.Transport{DialTLSContext: func(context.Context, string, string, *tls.Config) (net.Conn, error) {
+	transport := &http.Transport{ForceAttemptHTTP2: true, MaxConnsPerHost: 1, DialTLSContext: func(context.Context, string, string) (net.Conn, error) {
 		return tls.Dial("tcp", j.To.String(), j.tlsConfig("h2"))
 	}}
 	defer transport.CloseIdleConnections()
@@ -180,6 +179,9 @@ func (j Job) multiplexedPages() (float64, error) {
 		return 0, err
 	}
 	request.Header.Set("Authorization", "Bearer "+j.Token)
+	if err := fetchOver(transport, request); err != nil {
+		return 0, err
+	}
 	var fetched atomic.Int64
 	var done atomic.Bool
 	var streams errgroup.Group
