@@ -40,6 +40,12 @@ func (r *report) proveTrialGuard() (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, group.Destroy(), registry.Detach(registry.Entry{Name: group.Name})) }()
+	// Without the claim, a daemon would take the trial for a killed run, and sweep it away.
+	pinned, err := registry.Pin(group, loader.Create)
+	if err != nil {
+		return err
+	}
+	defer pinned.Close()
 	if _, err := registry.Seal(group); err != nil {
 		return err
 	}

@@ -29,9 +29,9 @@ type hider struct {
 	hiding        bool
 	refused, open map[string]bool
 
-	// Nothing of the machine's is shown in codexDir, so Codex starts a server of
+	// Nothing of the machine's is shown in these, so Codex starts a server of
 	// its own. Its sandbox refuses to start if a cover or a bind lies there.
-	codexDir string
+	private map[string]bool
 }
 
 func newHider(p plan) (*hider, error) {
@@ -39,7 +39,7 @@ func newHider(p plan) (*hider, error) {
 	if err != nil {
 		return nil, err
 	}
-	h := &hider{watcher: w, mirrored: map[string]bool{}, devices: map[uint64]bool{}, hiding: p.Hiding != nil}
+	h := &hider{watcher: w, mirrored: map[string]bool{}, private: map[string]bool{}, devices: map[uint64]bool{}, hiding: p.Hiding != nil}
 	h.planAgentMirrors(p.Account)
 	if h.hiding {
 		h.learn(p.Hiding.Sockets)
@@ -130,7 +130,7 @@ func (h *hider) mountMirror(dir string) error {
 
 // hides reports whether a mirror leaves that file out.
 func (h *hider) hides(path string, id identity) bool {
-	if filepath.Dir(path) == h.codexDir {
+	if h.private[filepath.Dir(path)] {
 		return true
 	}
 	return h.hiding && id.kind == unix.S_IFSOCK && !h.open[path]

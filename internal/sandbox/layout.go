@@ -16,12 +16,19 @@ const (
 	maxMirrored = 256
 )
 
-// planAgentMirrors replaces the two directories that agents misread in a sandbox.
+// planAgentMirrors replaces the directories that agents misread in a sandbox.
 func (h *hider) planAgentMirrors(who account) {
 	if dir, ok := makeSocketDir("codex-daemon", who); ok {
-		h.codexDir, h.mirrored[dir] = dir, true
+		h.private[dir], h.mirrored[dir] = true, true
 	}
-	if dir, ok := editorLocks(who); ok {
+	// Codex links to its server's socket from here, and the server deletes the link when it ends.
+	if dir, ok := dirInHome(who, ".codex/app-server-control"); ok {
+		h.private[dir], h.mirrored[dir] = true, true
+	}
+	// Editors announce themselves to Claude Code here. It deletes each file whose process it
+	// cannot see, which in a PID namespace is every one, and so cuts the editors off from all
+	// sessions. What a mirror shows cannot be deleted.
+	if dir, ok := dirInHome(who, ".claude/ide"); ok {
 		h.mirrored[dir] = true
 	}
 }
@@ -95,12 +102,9 @@ func makeSocketDir(program string, who account) (string, bool) {
 	return dir, id.kind == unix.S_IFDIR
 }
 
-// editorLocks returns the directory in which editors announce themselves to
-// Claude Code. It deletes each file there whose process it cannot see, which in
-// a PID namespace is every one, and so cuts the editors off from all sessions.
-// What a mirror shows cannot be deleted.
-func editorLocks(who account) (string, bool) {
-	dir, err := filepath.EvalSymlinks(filepath.Join(who.Home, ".claude/ide"))
+// dirInHome finds a small directory of the user's, which a symlink may have moved but not renamed.
+func dirInHome(who account, name string) (string, bool) {
+	dir, err := filepath.EvalSymlinks(filepath.Join(who.Home, name))
 	var st unix.Stat_t
-	return dir, err == nil && filepath.Base(dir) == "ide" && unix.Stat(dir, &st) == nil && st.Uid == who.UID && isSmallDir(dir)
+	return dir, err == nil && filepath.Base(dir) == filepath.Base(name) && unix.Stat(dir, &st) == nil && st.Uid == who.UID && isSmallDir(dir)
 }

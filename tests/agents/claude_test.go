@@ -44,7 +44,7 @@ func (d desk) skipWelcome() {
 func TestClaudeWithItsShellHookAndMCPServer(t *testing.T) {
 	d := newClaudeDesk(t, object{})
 	command := d.recipe("Claude Code")[0] + " -p hello"
-	d.shell(command).OK().Says(finalAnswer, "egressd allow unlisted.test")
+	d.shell(command).OK().Says(finalAnswer, "allow unlisted.test")
 	d.wantHeld("shell", "hook", "mcp")
 	d.wantDenied("unlisted.test")
 

@@ -65,10 +65,11 @@ socket.getfqdn(); print("sum", sum(m.Pool(2).map(abs, [-1, -2])))'`,
 			says:   "BEGIN SSH SIGNATURE",
 		},
 		"gpg-agent signs": {
-			before: gitIdentity + "gpg --batch --passphrase '' --quick-gen-key 'Dev <dev@example.test>' ed25519",
-			flags:  "--exempt unix:$(gpgconf --list-dirs agent-socket)",
-			work:   "git commit -S -qm signed --allow-empty; git verify-commit HEAD",
-			says:   "Good signature",
+			before: gitIdentity + `gpg --batch --passphrase '' --quick-gen-key 'Dev <dev@example.test>' ed25519
+				echo "exempt = ['unix:$(gpgconf --list-dirs agent-socket)']" >gpg.toml`,
+			flags: "--policy gpg.toml",
+			work:  "git commit -S -qm signed --allow-empty; git verify-commit HEAD",
+			says:  "Good signature",
 		},
 		"names": {
 			work: "hostname -f; getent hosts localhost; getent ahosts $(hostname); getent passwd dev",
