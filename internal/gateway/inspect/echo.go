@@ -19,17 +19,26 @@ type echo struct {
 	shared            int // how many first bytes the two have in common
 }
 
-// echoes finds the spellings in which a server may send a secret back.
+// maxStride bounds the index of a long secret.
+const maxStride = 64
+
+// echoes finds the spellings in which a server may send a secret back. A search samples gramSize
+// bytes at every stride, so most data is never read: one sample falls in each echo's first stride.
 type echoes struct {
-	all []echo // longest first
-	// A search samples gramSize bytes at every stride, and grams has a bit for the hash of every
-	// such part of every echo.
+	all              []echo // longest first
 	gramSize, stride int
-	grams            *[1 << 16 / 8]byte
+	places           map[uint64][]place // of every gram that starts in an echo's first stride
+	hashes           *[1 << 16 / 8]byte // a bit for each of those grams, which spares most lookups
+}
+
+// place is where in an echo a gram starts.
+type place struct {
+	echo   *echo
+	offset int
 }
 
 func newEchoes(secrets []Secret) echoes {
-	e := echoes{gramSize: 8, grams: new([1 << 16 / 8]byte)}
+	e := echoes{gramSize: 8, places: map[uint64][]place{}, hashes: new([1 << 16 / 8]byte)}
 	for _, secret := range secrets {
 		replacements := spellings(secret.shaped)
 		for i, text := range spellings(secret.value()) {
@@ -42,11 +51,12 @@ func newEchoes(secrets []Secret) echoes {
 	if shortest < 2*e.gramSize {
 		e.gramSize = 4
 	}
-	e.stride = shortest - e.gramSize + 1
-	for _, echo := range e.all {
-		for i := 0; i+e.gramSize <= len(echo.text); i++ {
-			hash := e.hashGram(echo.text[i:])
-			e.grams[hash/8] |= 1 << (hash % 8)
+	e.stride = min(shortest-e.gramSize+1, maxStride)
+	for i := range e.all {
+		for offset := range e.stride {
+			gram, hash := e.gramAt(e.all[i].text[offset:])
+			e.places[gram] = append(e.places[gram], place{&e.all[i], offset})
+			e.hashes[hash/8] |= 1 << (hash % 8)
 		}
 	}
 	return e
@@ -85,23 +95,21 @@ func (e *echoes) add(text, replacement []byte) {
 	e.all = append(e.all, echo{text, replacement, shared})
 }
 
-func (e *echoes) hashGram(data []byte) uint16 {
-	gram := uint64(binary.LittleEndian.Uint32(data))<<32 | uint64(binary.LittleEndian.Uint32(data[e.gramSize-4:]))
-	return uint16(gram * 0x9e3779b97f4a7c15 >> 48)
+func (e *echoes) gramAt(data []byte) (gram uint64, hash uint16) {
+	gram = uint64(binary.LittleEndian.Uint32(data))<<32 | uint64(binary.LittleEndian.Uint32(data[e.gramSize-4:]))
+	return gram, uint16(gram * 0x9e3779b97f4a7c15 >> 48)
 }
 
-// each calls found with every echo in data, as a part of data. An echo is long enough to hold one
-// of the grams that are sampled, so most data is never read.
-func (e *echoes) each(data []byte, found func(place []byte, of *echo)) {
+// each calls found with every echo in data, and the part of data that starts with it.
+func (e *echoes) each(data []byte, found func(at []byte, of *echo)) {
 	for i := 0; i+e.gramSize <= len(data); i += e.stride {
-		if hash := e.hashGram(data[i:]); e.grams[hash/8]&(1<<(hash%8)) == 0 {
+		gram, hash := e.gramAt(data[i:])
+		if e.hashes[hash/8]&(1<<(hash%8)) == 0 {
 			continue
 		}
-		for n := range e.all {
-			text := e.all[n].text
-			around := data[max(0, i+e.gramSize-len(text)):min(len(data), i+len(text))]
-			if at := bytes.Index(around, text); at >= 0 {
-				found(around[at:at+len(text)], &e.all[n])
+		for _, p := range e.places[gram] {
+			if start := i - p.offset; start >= 0 && bytes.HasPrefix(data[start:], p.echo.text) {
+				found(data[start:], p.echo)
 			}
 		}
 	}
@@ -109,7 +117,7 @@ func (e *echoes) each(data []byte, found func(place []byte, of *echo)) {
 
 // Scrub overwrites every echo in data with its placeholder.
 func (e *echoes) Scrub(data []byte) {
-	e.each(data, func(place []byte, of *echo) { copy(place, of.replacement) })
+	e.each(data, func(at []byte, of *echo) { copy(at, of.replacement) })
 }
 
 // unfinished measures the end of data that could be the start of an echo: its length, and how many

@@ -77,7 +77,7 @@ func TestReveal(t *testing.T) {
 }
 
 func TestEveryEchoIsScrubbedWhereverItIsCut(t *testing.T) {
-	for _, value := range []string{token, "wJalrXUtnFEMI/K7MDENG+bPxRfi&MADEUPKEY=", "hunter22"} {
+	for _, value := range []string{token, "wJalrXUtnFEMI/K7MDENG+bPxRfi&MADEUPKEY=", "hunter22", strings.Repeat("aZ9-x", 3) + base64Of(token+token+token+"!")} {
 		secrets := NewSecrets([]Secret{newSecret(t, value)})
 		quoted, _ := json.Marshal(value)
 		for _, spelling := range []string{
