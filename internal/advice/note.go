@@ -10,6 +10,9 @@ import (
 	"github.com/egressd/egressd/policy"
 )
 
+// QUICNote says why a refused datagram to port 443 needs no rule.
+const QUICNote = "likely QUIC, which falls back to TCP with no rule"
+
 // Note says what a person should know about an event besides its remedy, or "". It is not escaped.
 func Note(e event.Event) string {
 	switch {
@@ -31,7 +34,7 @@ func Note(e event.Event) string {
 	case SkipsNameCheck(e):
 		return namelessNote(e)
 	case e.IsQUIC() && e.Reason == policy.ReasonProtocol:
-		return "likely QUIC, which falls back to TCP with no rule"
+		return QUICNote
 	}
 	return cmp.Or(e.Note, reasonNote(e))
 }

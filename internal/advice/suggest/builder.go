@@ -3,7 +3,9 @@
 package suggest
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -23,10 +25,15 @@ const (
 type Builder struct {
 	needs []*need
 	index map[event.Event]*need
-	// carried holds the connections that passed, by the name in their hello.
-	carried []event.Event
+	// carried holds a program for each name and TCP port that traffic passed to.
+	carried map[hostPort]string
 	// missed counts the events that were lost, or came past maxNeeds.
 	missed uint64
+}
+
+type hostPort struct {
+	host string
+	port uint16
 }
 
 // need is one destination that did not pass, or would not in lock mode.
@@ -40,8 +47,11 @@ func (b *Builder) Add(e event.Event) {
 	if e.Comm == event.ProbeName {
 		return
 	}
-	if e.IsTraffic() && e.Host != "" && len(b.carried) < maxNeeds {
-		b.carried = append(b.carried, e)
+	if e.IsTraffic() && e.Host != "" && e.Proto.Transport() == policy.TCP && len(b.carried) < maxNeeds {
+		if b.carried == nil {
+			b.carried = map[hostPort]string{}
+		}
+		b.carried[hostPort{e.Host, e.Port}] = e.Comm
 	}
 	if e.Lost > 0 || e.Verdict == policy.Allow || e.Quiet && e.Verdict != policy.Audit {
 		b.missed += e.Lost
@@ -77,18 +87,16 @@ func (b *Builder) Add(e event.Event) {
 // addCarried makes up for names that share an address. An audited connection is reported before
 // its hello, and so under one of those names only; the record of traffic has each.
 func (b *Builder) addCarried() {
-	audited := map[policy.Target]bool{}
+	hosts, ports, pairs := map[string]bool{}, map[uint16]bool{}, map[hostPort]bool{}
 	for _, n := range b.needs {
 		if n.Verdict == policy.Audit {
-			audited[policy.Target{Port: n.Port}], audited[policy.Target{Host: n.Host}] = true, true
-			audited[policy.Target{Host: n.Host, Port: n.Port}] = true
+			hosts[n.Host], ports[n.Port], pairs[hostPort{n.Host, n.Port}] = true, true, true
 		}
 	}
-	for _, e := range b.carried {
-		known := policy.Target{Host: e.Host, Port: e.Port}
-		if e.Proto.Transport() == policy.TCP && audited[policy.Target{Host: e.Host}] && audited[policy.Target{Port: e.Port}] && !audited[known] {
-			audited[known] = true
-			b.Add(event.Event{Verdict: policy.Audit, Proto: policy.TCP, Host: e.Host, Port: e.Port, Comm: e.Comm})
+	inOrder := func(a, b hostPort) int { return cmp.Or(cmp.Compare(a.host, b.host), cmp.Compare(a.port, b.port)) }
+	for _, to := range slices.SortedFunc(maps.Keys(b.carried), inOrder) {
+		if hosts[to.host] && ports[to.port] && !pairs[to] {
+			b.Add(event.Event{Verdict: policy.Audit, Proto: policy.TCP, Host: to.host, Port: to.port, Comm: b.carried[to]})
 		}
 	}
 	b.carried = nil

@@ -179,7 +179,7 @@ func (p *plan) excuse(n *need) string {
 		// Agents probe such sockets unasked, and only a person can tell what one would give.
 		return advice.Note(n.Event)
 	case n.IsQUIC() && p.policy.Decide(overTCP).Verdict == policy.Allow:
-		return "likely QUIC, which falls back to TCP with no rule"
+		return advice.QUICNote
 	case n.Proto == policy.DNS && p.barredHosts[overTCP.Host]:
 		return "it was looked up only for a connection that is always refused"
 	case n.Proto == policy.DNS && p.isSearchSuffixed(n):

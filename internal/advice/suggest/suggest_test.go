@@ -184,6 +184,22 @@ func TestNamesThatShareAnAddressEachGetThePort(t *testing.T) {
 	}
 }
 
+func TestRepeatedTrafficCrowdsOutNoName(t *testing.T) {
+	var b Builder
+	carried := event.Event{Verdict: policy.Allow, Proto: policy.TCP, Host: "busy.test", Port: 443, Traffic: event.Traffic{Sent: 1}}
+	for range maxNeeds {
+		b.Add(carried)
+	}
+	carried.Host, carried.Port = "b.test", 8443
+	b.Add(carried)
+	b.Add(audited(t, "unlisted dns b.test - 53"))
+	b.Add(audited(t, "unlisted tcp a.test 192.0.2.1 8443"))
+	var out strings.Builder
+	if err := b.Print(&out, Base{Name: "policy.toml"}); err != nil || !strings.Contains(out.String(), `"b.test:8443"`) {
+		t.Errorf("%v in\n%s", err, &out)
+	}
+}
+
 func randomWork(random *rand.Rand) (work []policy.Target) {
 	for range 1 + random.IntN(12) {
 		host := random.IntN(6)
