@@ -68,3 +68,13 @@ func TestAnApprovedHostIsNotInTheSummary(t *testing.T) {
 	}
 	l.Egressd("report").OK().Says("approve by root: wanted.test")
 }
+
+func TestTailsRemedyIsForTheListThatTheRunHad(t *testing.T) {
+	m := newMemberLab(t)
+	m.alice.types("egressd run -- getent hosts a.test").Fails()
+	m.alice.types("echo >own.toml; egressd run --policy own.toml -- getent hosts b.test").Fails()
+	remedy := "egressd trust --allow a.test " + m.alice.app
+	m.alice.types("cd /; egressd tail --no-follow").OK().Says(remedy, "add --allow b.test")
+	m.alice.types("cd /; " + remedy).OK()
+	m.alice.types("egressd explain a.test").OK()
+}

@@ -30,7 +30,7 @@ func newAskCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "ask",
 		Short: "Answer, as they come, whether unlisted hosts may be reached",
-		Long: "Show watch mode's questions, and take answers: once, always or deny.\n\n" +
+		Long: "Show watch mode's questions, and take answers: once, always, deny or never.\n\n" +
 			"A lookup is held while its question is open, so an approval lets that same request through.\nNo answer means no.\n\n" +
 			"It covers every guard that you may steer, those that start later included.",
 		Args: cobra.NoArgs,
@@ -40,7 +40,7 @@ func newAskCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&f.asJSON, "json", false, "list the open questions, one JSON object a line")
 	cmd.Flags().StringVar(&f.approve, "approve", "", "let the request for this `host` through")
 	cmd.Flags().StringVar(&f.refuse, "refuse", "", "refuse the request for this `host`")
-	cmd.Flags().BoolVar(&f.always, "always", false, "with --approve or --refuse, also add the rule to the policy file")
+	cmd.Flags().BoolVar(&f.always, "always", false, "with --approve or --refuse, also add the rule to the policy, or to the project's list")
 	cmd.MarkFlagsMutuallyExclusive("json", "approve", "refuse")
 	return cmd
 }

@@ -2,10 +2,12 @@ package main
 
 import (
 	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
 
 	"github.com/egressd/egressd/internal/advice"
 	"github.com/egressd/egressd/internal/event"
@@ -18,6 +20,7 @@ func init() { register(newTailCommand) }
 type tailFlags struct {
 	past                  pastFlags
 	asJSON, all, noFollow bool
+	aims                  aims
 }
 
 func newTailCommand() *cobra.Command {
@@ -49,7 +52,7 @@ func (f *tailFlags) run(cmd *cobra.Command) error {
 		format = advice.JSON
 	}
 	printer := advice.NewPrinter(cmd.OutOrStdout(), format)
-	printer.AimFor = new(aims).of
+	printer.AimFor = f.aims.of
 	if !f.noFollow && (window.Until.IsZero() || window.Until.After(time.Now())) {
 		return (&follower{flags: f, cmd: cmd, printer: printer, window: window}).run()
 	}
@@ -69,6 +72,7 @@ func (f *tailFlags) replay(folders []history.Folder, printer *advice.Printer, wi
 	}
 	var events []*event.Event
 	for _, folder := range folders {
+		f.aims.learn(folder.Guard)
 		err := folder.Read(windowOf(folder), func(e event.Event) error {
 			events = append(events, &e)
 			return nil
@@ -91,6 +95,14 @@ func (f *tailFlags) replay(folders []history.Folder, printer *advice.Printer, wi
 type aims struct {
 	running []registry.Entry
 	listed  time.Time
+	known   map[string]history.Guard // by cgroup
+}
+
+func (a *aims) learn(guard history.Guard) {
+	if a.known == nil {
+		a.known = map[string]history.Guard{}
+	}
+	a.known[guard.Cgroup] = guard
 }
 
 func (a *aims) of(e event.Event) advice.Aim {
@@ -98,8 +110,28 @@ func (a *aims) of(e event.Event) advice.Aim {
 		a.running, a.listed = registry.List(), time.Now()
 	}
 	guard := registry.Entry{Name: e.Cgroup}
-	return advice.Aim{
-		Member: guard.IsRun() && os.Geteuid() != 0,
-		Guard:  slices.Contains(a.running, guard) && (len(a.running) > 1 || guard.IsRun() && os.Geteuid() != 0),
+	aim := advice.Aim{Member: guard.IsRun() && os.Geteuid() != 0}
+	aim.Guard = slices.Contains(a.running, guard) && (len(a.running) > 1 || aim.Member)
+	if aim.Member {
+		here, _ := unix.Getwd()
+		aim = aimAtListOf(a.known[e.Cgroup], aim, here)
 	}
+	return aim
+}
+
+// aimAtListOf names the list that a member's run had. Without that, the remedy would change the
+// list of whichever project the member is in now.
+func aimAtListOf(run history.Guard, aim advice.Aim, here string) advice.Aim {
+	if run.Project != "" {
+		if aim.Project = run.Project; filepath.Dir(run.Project) != here {
+			aim.Folder = filepath.Dir(run.Project)
+		}
+		return aim
+	}
+	for i := 1; i < len(run.Flags); i++ {
+		if run.Flags[i-1] == "--policy" {
+			aim.File = run.Flags[i]
+		}
+	}
+	return aim
 }

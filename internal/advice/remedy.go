@@ -20,23 +20,21 @@ func Remedy(e event.Event) string { return Aim{}.Remedy(e) }
 // Aim says which policy a remedy is to change, and who is to type it. The zero value is for root,
 // and leaves the command to find the policy.
 type Aim struct {
-	Guard   bool   // the event's guard's, which is running, where there are several guards
-	File    string // this file, which no running guard may be using
+	Guard   bool   // name the event's guard in the command; it must still be running
+	File    string // the policy file to change, whether or not a guard uses it
 	Foreign bool   // File is another tool's, which no command edits
 	Project string // the project's list, which the run added to the machine's policy
+	Folder  string // that project's folder, if the user is somewhere else
 	Member  bool   // the user has no sudo, and can change only their own runs and projects
 }
 
-// Remedy is the function of that name, for the policy that a names.
+// Remedy returns the command that would allow e under the policy that a names, or "".
 func (a Aim) Remedy(e event.Event) string {
-	if e.Lost > 0 || e.Verdict == policy.Allow {
+	if e.Lost > 0 || e.Verdict == policy.Allow || e.ManagedOnly {
 		return ""
 	}
 	if e.Reason == policy.ReasonDeny {
 		return a.forget(e)
-	}
-	if e.ManagedOnly {
-		return ""
 	}
 	if e.Reason == policy.ReasonInbound && e.Port != 0 && !a.Foreign {
 		return fmt.Sprintf("# add %d to listen = [...] in %s", e.Port, a.byHand(e))
@@ -58,9 +56,9 @@ func (a Aim) add(e event.Event, list policy.List, rule string) string {
 	case isOwnFile:
 		return fmt.Sprintf("# add %s to %s = [...] in %s", config.Quote(rule), list, a.byHand(e))
 	case a.isForProject() && strings.HasPrefix(rule, "-"):
-		return a.trust() + " --" + list.String() + "=" + printable.Command(rule)
+		return a.trust("--" + list.String() + "=" + rule)
 	case a.isForProject():
-		return a.trust() + " " + printable.Command("--"+list.String(), rule)
+		return a.trust("--"+list.String(), rule)
 	}
 	return command("sudo egressd "+list.String()+a.flags(e), rule)
 }
@@ -86,13 +84,22 @@ func (a Aim) program() string {
 	return "sudo egressd"
 }
 
-func (a Aim) trust() string { return a.program() + " trust" }
+// trust returns the trust command for the project, or "" if its folder is not safe to paste.
+func (a Aim) trust(flags ...string) string {
+	words := append([]string{"trust"}, flags...)
+	if isPasteable(a.Folder) {
+		words = append(words, a.Folder)
+	} else if a.Folder != "" {
+		return ""
+	}
+	return a.program() + " " + printable.Command(words...)
+}
 
 // byHand says which file to edit, and what puts the edit in force.
 func (a Aim) byHand(e event.Event) string {
 	switch {
 	case a.isForProject():
-		return printable.String(cmp.Or(a.Project, projectFile)) + ", then: " + a.trust()
+		return printable.String(cmp.Or(a.Project, projectFile)) + ", then: " + cmp.Or(a.trust(), "trust it")
 	case a.File != "":
 		return printable.String(a.File)
 	}

@@ -103,6 +103,8 @@ func TestRemediesFitWhoTypesThem(t *testing.T) {
 		want string
 	}{
 		{Aim{Member: true}, sample, "egressd trust --allow evil.example"},
+		{Aim{Member: true, Folder: "/my app"}, sample, "egressd trust --allow evil.example '/my app'"},
+		{Aim{Member: true, Folder: "/a'b"}, sample, ""},
 		{Aim{Member: true}, private, "egressd trust --exempt db:5432"},
 		{Aim{Member: true, Guard: true}, sample, "egressd allow --for 1h --cgroup agent.slice evil.example"},
 		{Aim{Member: true, File: "p.toml"}, sample, "add --allow evil.example"},
@@ -130,24 +132,25 @@ func TestCertificateNoteNamesTheProgramsSetting(t *testing.T) {
 
 func TestNoRemedy(t *testing.T) {
 	for name, e := range map[string]event.Event{
-		"floor":            refusal(policy.ReasonFloor, policy.TCP, "", "169.254.77.5", 80),
-		"floor as SNI":     refusal(policy.ReasonName, policy.TLS, "metadata.goog", "192.0.2.1", 443),
-		"no name":          refusal(policy.ReasonName, policy.TLS, "", "192.0.2.1", 443),
-		"raw socket":       refusal(policy.ReasonProtocol, policy.Other, "", "", 0),
-		"port zero":        refusal(policy.ReasonUnlisted, policy.TCP, "", "192.0.2.1", 0),
-		"wildcard":         refusal(policy.ReasonUnlisted, policy.DNS, "*.a.example", "", 53),
-		"shell":            refusal(policy.ReasonName, policy.TLS, "a;reboot", "192.0.2.1", 443),
-		"quote":            refusal(policy.ReasonUnixSocket, policy.Unix, "/tmp/a'b", "", 0),
-		"managed deny":     {Reason: policy.ReasonDeny, Rule: "a.example", Source: "/etc/egressd/managed.toml:2"},
-		"deny in flags":    {Reason: policy.ReasonDeny, Rule: "a.example", Source: "--deny"},
-		"tmux":             {Reason: policy.ReasonUnixSocket, Proto: policy.Unix, Host: "/tmp/tmux-1000/default", Holder: "tmux: server"},
-		"tmux in disguise": {Reason: policy.ReasonUnixSocket, Proto: policy.Unix, Host: "/tmp/mysqld.sock", Holder: "tmux: server"},
-		"unknown holder":   refusal(policy.ReasonUnixSocket, policy.Unix, "/run/d.sock", "", 0),
-		"managed_only":     {Proto: policy.DNS, Host: "a.example", ManagedOnly: true},
-		"credential":       {Reason: policy.ReasonCredential, Proto: policy.TLS, Host: "a.example", Port: 443, Method: "POST", Path: "/"},
-		"dot segments":     {Reason: policy.ReasonPath, Proto: policy.TLS, Host: "a.example", Port: 443, Method: "GET", Path: "/a/../b"},
-		"allowed":          {Verdict: policy.Allow, Proto: policy.DNS, Host: "a.example"},
-		"lost":             {Lost: 1},
+		"floor":              refusal(policy.ReasonFloor, policy.TCP, "", "169.254.77.5", 80),
+		"floor as SNI":       refusal(policy.ReasonName, policy.TLS, "metadata.goog", "192.0.2.1", 443),
+		"no name":            refusal(policy.ReasonName, policy.TLS, "", "192.0.2.1", 443),
+		"raw socket":         refusal(policy.ReasonProtocol, policy.Other, "", "", 0),
+		"port zero":          refusal(policy.ReasonUnlisted, policy.TCP, "", "192.0.2.1", 0),
+		"wildcard":           refusal(policy.ReasonUnlisted, policy.DNS, "*.a.example", "", 53),
+		"shell":              refusal(policy.ReasonName, policy.TLS, "a;reboot", "192.0.2.1", 443),
+		"quote":              refusal(policy.ReasonUnixSocket, policy.Unix, "/tmp/a'b", "", 0),
+		"managed deny":       {Reason: policy.ReasonDeny, Rule: "a.example", Source: "/etc/egressd/managed.toml:2"},
+		"deny in flags":      {Reason: policy.ReasonDeny, Rule: "a.example", Source: "--deny"},
+		"tmux":               {Reason: policy.ReasonUnixSocket, Proto: policy.Unix, Host: "/tmp/tmux-1000/default", Holder: "tmux: server"},
+		"tmux in disguise":   {Reason: policy.ReasonUnixSocket, Proto: policy.Unix, Host: "/tmp/mysqld.sock", Holder: "tmux: server"},
+		"unknown holder":     refusal(policy.ReasonUnixSocket, policy.Unix, "/run/d.sock", "", 0),
+		"managed_only":       {Proto: policy.DNS, Host: "a.example", ManagedOnly: true},
+		"managed_only, deny": {Reason: policy.ReasonDeny, Rule: "a.example", Source: "/etc/egressd/policy.toml:2", ManagedOnly: true},
+		"credential":         {Reason: policy.ReasonCredential, Proto: policy.TLS, Host: "a.example", Port: 443, Method: "POST", Path: "/"},
+		"dot segments":       {Reason: policy.ReasonPath, Proto: policy.TLS, Host: "a.example", Port: 443, Method: "GET", Path: "/a/../b"},
+		"allowed":            {Verdict: policy.Allow, Proto: policy.DNS, Host: "a.example"},
+		"lost":               {Lost: 1},
 	} {
 		if got := Remedy(e); got != "" {
 			t.Errorf("%s: %q", name, got)
