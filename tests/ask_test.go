@@ -56,6 +56,23 @@ func TestWatchRefusesAnAddressUntilItIsApproved(t *testing.T) {
 	wantReached(t, guard.Cgroup, "tcp", lab.At(site.V4, echoPort))
 }
 
+func TestWhatIsQuietIsRefusedWithNoQuestion(t *testing.T) {
+	l := lab.New(t)
+	_, site := echoPair(l)
+	l.World.Site("telemetry.test", "wanted.test")
+	guard := l.Attach("mode = 'watch'\nquiet = ['telemetry.test', '" + site.V4.String() + "']")
+	events := guard.Tail()
+	curl(guard.Cgroup, "https://telemetry.test").Exits(6)
+	wantRefused(t, l, guard.Cgroup, "tcp", site.V4, echoPort)
+	events.Await(lab.Event{Proto: "tcp"})
+	heldRequest(l, guard, "wanted.test")
+	if questions := guard.Control("ask", "--json").OK().Stdout; strings.Count(questions, "\n") != 1 {
+		t.Errorf("want a question about wanted.test alone, got\n%s", questions)
+	}
+	wantUnasked(t, l, "telemetry")
+	curl(l.Outside, "https://telemetry.test").OK()
+}
+
 func TestAskInATerminal(t *testing.T) {
 	l := lab.New(t)
 	l.World.Site("once.test", "always.test", "denied.test", "slow.test")
