@@ -112,6 +112,9 @@ func onEachUser(path string, act func(registry.Entry) Applied) []Applied {
 func usesFile(entry registry.Entry, path string) (bool, error) {
 	files, err := FilesOf(entry)
 	isPath := func(used string) bool { return SameFile(used, path) }
+	if files != nil && isPath(config.ManagedPath) {
+		return true, nil // every guard that reads files reads this one
+	}
 	if files == nil || !slices.ContainsFunc(append(files.Earlier, files.Path), isPath) {
 		return false, err
 	}

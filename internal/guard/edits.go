@@ -37,7 +37,7 @@ func (g *Guard) Reload(request control.Request) (control.Reply, error) {
 		switch old := g.inForce.Load(); {
 		case g.options.Supplied:
 			return errors.New("this guard's policy comes from no file")
-		case g.options.ReadOnce:
+		case g.options.ReadOnce && request.Edits == nil && len(d.loaded.Stale()) == 0: // only the managed file can be stale
 			return readOnceError(d.loaded.File)
 		case old.beforeEdit != nil && request.Undo == old.revision:
 			d.sources, d.temporary = *old.beforeEdit.Sources, old.beforeEdit.rules()

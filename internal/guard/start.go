@@ -204,7 +204,7 @@ func (g *Guard) restore() error {
 	next := &state{desired: g.desired(), policy: g.inForce.Load().policy}
 	desired := &next.desired
 	desired.pauseUntil, desired.temporary = settings.PauseUntil, saved.rules()
-	mustLoad := !g.isResumed && !g.options.Supplied && !g.options.ReadOnce && len(desired.loaded.Stale()) > 0
+	mustLoad := !g.isResumed && !g.options.Supplied && len(desired.loaded.Stale()) > 0
 	if g.options.TakeOver && !g.isResumed && saved.Sources != nil && !saved.hasSources(desired.sources) {
 		desired.sources, mustLoad = *saved.Sources, true
 	}
