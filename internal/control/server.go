@@ -19,7 +19,8 @@ import (
 
 const (
 	maxRequestSize = 16 << 20
-	// maxReaders and maxReaderRequest bound what users other than root can take. Root is never kept out by them.
+	// maxReaders and maxReaderRequest bound what each user other than root can take. No user's
+	// connections keep out another's.
 	maxReaders       = 256
 	maxReaderRequest = 64 << 10
 	// farewell is how long a client gets to take its last reply or events when the server ends.
@@ -63,13 +64,15 @@ type Server struct {
 	followers *Followers
 	closing   context.Context
 	close     context.CancelFunc
-	readers   chan struct{}
 	serving   sync.WaitGroup
+
+	mu      sync.Mutex
+	readers map[int]int // open connections, by user
 }
 
 // Serve starts to answer on listener. Callers of OpFollowChanges are added to followers.
 func Serve(listener *net.UnixListener, handler Handler, followers *Followers) *Server {
-	s := &Server{listener: listener, handler: handler, followers: followers, readers: make(chan struct{}, maxReaders)}
+	s := &Server{listener: listener, handler: handler, followers: followers, readers: map[int]int{}}
 	s.closing, s.close = context.WithCancel(context.Background())
 	s.serving.Go(s.accept)
 	return s
@@ -93,7 +96,7 @@ func (s *Server) accept() {
 			time.Sleep(10 * time.Millisecond) // out of descriptors, for now
 			continue
 		}
-		if peer, err := PeerOf(conn); err != nil || peer.UID != 0 && !s.admitReader() {
+		if peer, err := PeerOf(conn); err != nil || peer.UID != 0 && !s.admitReader(peer.UID) {
 			conn.Close()
 		} else {
 			s.serving.Go(func() { s.serve(conn, peer) })
@@ -101,20 +104,27 @@ func (s *Server) accept() {
 	}
 }
 
-func (s *Server) admitReader() bool {
-	select {
-	case s.readers <- struct{}{}:
-		return true
-	default:
+func (s *Server) admitReader(uid int) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.readers[uid] == maxReaders {
 		return false
 	}
+	s.readers[uid]++
+	return true
+}
+
+func (s *Server) releaseReader(uid int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.readers[uid]--
 }
 
 func (s *Server) serve(conn *net.UnixConn, peer Peer) {
 	limit := int64(maxRequestSize)
 	if peer.UID != 0 {
 		limit = maxReaderRequest
-		defer func() { <-s.readers }()
+		defer s.releaseReader(peer.UID)
 	}
 	_ = conn.SetDeadline(time.Now().Add(replyTimeout))
 	defer context.AfterFunc(s.closing, func() { _ = conn.SetDeadline(time.Now().Add(farewell)) })()
