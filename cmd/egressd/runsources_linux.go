@@ -45,7 +45,8 @@ func (f *runFlags) chooseSources(cmd *cobra.Command, user caller) (registry.Owne
 }
 
 // runFiles reads a run's policy files. One that only root can change is read again at each reload.
-// Any other could be widened by the agent, so its first content stands for the whole run.
+// Any other could be widened by the agent, so its first content stands for the whole run. So does
+// that of a stream, which can be read only once whoever owns it.
 type runFiles struct {
 	open  foreign.Opener
 	first map[string]firstRead
@@ -66,7 +67,7 @@ func (r *runFiles) readFirst(paths []string) map[string][]byte {
 			continue
 		}
 		// The read comes first, so that root's check tells a member nothing of a path that is closed to them.
-		if content, err := foreign.ReadFileWith(r.open, path); err != nil || config.CheckRootOnly(path) != nil {
+		if content, err := foreign.ReadFileWith(r.open, path); err != nil || foreign.IsStream(path) || config.CheckRootOnly(path) != nil {
 			sum := sha256.Sum256(content)
 			r.first[path], sums[path] = firstRead{content, err}, sum[:]
 		}

@@ -78,6 +78,9 @@ func Opener(user syscall.Credential) func(path string, flag int, perm os.FileMod
 
 func open(path string, flag int, perm os.FileMode) (int, error) {
 	if path == "/dev/stdin" && flag&unix.O_ACCMODE == unix.O_RDONLY {
+		if err := refuseProc(0); err != nil {
+			return 0, err
+		}
 		return unix.FcntlInt(0, unix.F_DUPFD_CLOEXEC, 0)
 	}
 	how := unix.OpenHow{Flags: uint64(flag | unix.O_CLOEXEC | unix.O_NOCTTY), Resolve: unix.RESOLVE_NO_MAGICLINKS} //nolint:gosec // flags are bits
@@ -90,12 +93,18 @@ func open(path string, flag int, perm os.FileMode) (int, error) {
 	} else if err != nil {
 		return 0, err
 	}
-	var system unix.Statfs_t
-	if err = unix.Fstatfs(fd, &system); err == nil && system.Type == unix.PROC_SUPER_MAGIC {
-		err = errProc
-	}
-	if err != nil {
+	if err = refuseProc(fd); err != nil {
 		_ = unix.Close(fd)
 	}
 	return fd, err
+}
+
+// refuseProc is needed whoever opened the file: /proc shows more to a reader who is root.
+func refuseProc(fd int) error {
+	var system unix.Statfs_t
+	err := unix.Fstatfs(fd, &system)
+	if err == nil && system.Type == unix.PROC_SUPER_MAGIC {
+		return errProc
+	}
+	return err
 }
