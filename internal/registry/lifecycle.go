@@ -78,7 +78,9 @@ func checkGuardable(group cgroup.Group, guards []Entry) error {
 		return errors.New("the root cgroup holds the whole machine: name the agent's own, such as agent.slice")
 	}
 	self, err := cgroup.Of(os.Getpid())
-	if err := errors.Join(err, loader.CheckName(group.Name)); err != nil {
+	// A user names the cgroups above a run's, and a guard that cannot be found by name is never swept.
+	_, nameErr := cgroup.Resolve(group.Name)
+	if err := errors.Join(err, nameErr, loader.CheckName(group.Name)); err != nil {
 		return err
 	}
 	if group.Contains(self) {
