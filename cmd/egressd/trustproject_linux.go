@@ -148,14 +148,18 @@ func (p project) forget(cmd *cobra.Command) error {
 	return err
 }
 
-// reloadRuns puts the copy in force on the user's runs in this project.
+// reloadRuns puts the copy in force on the user's runs in this project. registry.List would leave out
+// a run that is starting, which may have read the earlier copy.
 func (p project) reloadRuns(cmd *cobra.Command) error {
 	var problems []error
-	for _, guard := range registry.List() {
+	for _, guard := range registry.All() {
 		if owner, found := guard.Owner(); !found || owner.UID != p.user.uid() || owner.Project != p.path {
 			continue
 		}
 		reply, err := guard.Insist(control.Request{Op: control.OpReload})
+		if errors.Is(err, control.ErrNoDaemon) {
+			continue // its command has ended
+		}
 		if problems = append(problems, err); err == nil {
 			printChanges(cmd, guard, reply)
 		}
