@@ -68,11 +68,13 @@ func (e *editor) choose() (string, error) {
 	}
 	entry, findErr := e.guard.find()
 	candidates := []registry.Entry{entry}
-	if errors.Is(findErr, errNoGuard) && !e.guard.given {
-		return config.DefaultPath, nil
-	} else if findErr != nil && e.guard.given {
+	switch {
+	case findErr == nil:
+	case e.guard.given:
 		return "", findErr
-	} else if findErr != nil {
+	case errors.Is(findErr, errNoGuard):
+		return config.DefaultPath, nil
+	default:
 		candidates = registry.List()
 	}
 	// Another user must not be able to steer root's edit away from the machine's policy.
