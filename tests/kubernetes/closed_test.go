@@ -4,6 +4,7 @@ package kubernetes
 
 import (
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 )
@@ -28,6 +29,11 @@ func TestAPodIsGuardedFromItsFirstInstruction(t *testing.T) {
 		if status := p.must("cat /proc/1/status"); !strings.Contains(status, "CapBnd:\t00000000a80405fb") || !strings.Contains(status, "Seccomp:\t2") {
 			t.Errorf("the container lacks seccomp, or has other capabilities than the default less NET_RAW:\n%s", status)
 		}
+		level := "cgroup-only" // on this machine's kernel, whatever the chart says
+		if p.node == "node2" && os.Getenv("GUEST") != "" {
+			level = "lsm"
+		}
+		mustContain(t, kubectl(t, "--namespace=egressd", "logs", daemonField(t, p.node, ".metadata.name")), `"enforcement":"`+level+`"`)
 	}
 	trap.mustBeEmpty(t)
 	ns.await("egresspolicy/list", ".status.conditions[0].message", "2 pods on 2 nodes")

@@ -127,7 +127,7 @@ func signalDaemon(t testing.TB, node, signal string) {
 }
 
 func pins(t testing.TB, node string) string {
-	return onNode(t, node, "find /pins/egressd -mindepth 1 -maxdepth 1 2>/dev/null")
+	return onNode(t, node, "find /pins/egressd* -mindepth 1 -maxdepth 1 2>/dev/null")
 }
 
 // stopDaemons deletes the daemons' pods, and keeps new ones off the nodes until the result is called.

@@ -71,11 +71,15 @@ func (n *node) guard(p *pod, group cgroup.Group, pid int, layers []policy.Layer)
 	if err := served.Guard().Serve(pid); err != nil {
 		return err
 	}
+	line := log.Info().Dur("took", time.Since(began))
+	if status, err := registry.Inspect(group.Name); err == nil {
+		line.Str("enforcement", status.Enforcement)
+	}
 	if served.Guard().Adopted {
-		log.Info().Dur("took", time.Since(began)).Msg("taken over")
+		line.Msg("taken over")
 		return nil
 	}
-	log.Info().Dur("took", time.Since(began)).Msg("guarded")
+	line.Msg("guarded")
 	if p.ranUnguarded.Load() {
 		p.notices.warn("EgressGuardedLate", "The pod ran before it was guarded, and may hold capabilities that get round the guard: create it again")
 	}

@@ -76,7 +76,7 @@ func Run(ctx context.Context, o Options) error {
 	if err := checkNodeView(); err != nil {
 		return err
 	}
-	err := errors.Join(keepToCgroups(o.CgroupOnly, nodeRoot+cgroupOnlyFile, cgroupOnlyFile), copyRoots(), os.MkdirAll(stateFolder, 0o700))
+	err := errors.Join(keepToCgroups(o.CgroupOnly, nodeRoot+loader.CgroupOnlyFile, loader.CgroupOnlyFile), copyRoots(), os.MkdirAll(stateFolder, 0o700))
 	if err != nil {
 		return err
 	}

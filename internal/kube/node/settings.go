@@ -13,7 +13,6 @@ import (
 )
 
 const (
-	cgroupOnlyFile = "/etc/egressd/cgroup-only"
 	// nodeRoot is the node's own root folder, since the daemon shares its PID namespace.
 	nodeRoot   = "/proc/1/root"
 	ownStore   = "/etc/ssl/certs/ca-certificates.crt"
