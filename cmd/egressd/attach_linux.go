@@ -116,8 +116,12 @@ func (f *attachFlags) start(cmd *cobra.Command, log zerolog.Logger) (started boo
 	if f.logFormat == "json" {
 		format = advice.Log
 	}
+	printer := advice.NewPrinter(cmd.OutOrStdout(), format)
+	if o.Loaded.Foreign { // `egressd allow` refuses such a file
+		printer.AimFor = func(event.Event) advice.Aim { return f.policy.aim }
+	}
 	registry.SweepRuns()
-	return f.serve(o, advice.NewPrinter(cmd.OutOrStdout(), format), scrapes)
+	return f.serve(o, printer, scrapes)
 }
 
 func (f *attachFlags) group(cmd *cobra.Command) (cgroup.Group, error) {
@@ -175,7 +179,7 @@ func (f *attachFlags) runSeal(cmd *cobra.Command) error {
 	}
 	sealed, err := registry.Seal(group)
 	if sealed {
-		tell(cmd.ErrOrStderr(), "%s is sealed: it reaches nothing until `egressd attach --cgroup %[1]s` runs", group.Name)
+		tell(cmd.ErrOrStderr(), "%s is sealed: it reaches nothing until `%s` runs", group.Name, registry.Entry{Name: group.Name}.Restart())
 	} else if err == nil {
 		tell(cmd.ErrOrStderr(), "%s has a guard already", group.Name)
 	}
