@@ -148,12 +148,7 @@ func summariseCheck(w io.Writer, files int, findings []foreign.Remark) map[forei
 	return counts
 }
 
-func counted(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}
+func counted(n int, noun string) string { return printable.Plural(uint64(n), noun) }
 
 func addFormatFlag(cmd *cobra.Command, into *string) {
 	cmd.Flags().StringVar(into, "format", "", "read named files in `FORMAT` and do not detect it: "+strings.Join(foreign.Names(), ", "))
