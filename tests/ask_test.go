@@ -22,6 +22,8 @@ func TestAnApprovalLetsTheHeldRequestThrough(t *testing.T) {
 	events := guard.Tail()
 	clients := []*lab.Process{heldRequest(l, guard, "wanted.test"), heldRequest(l, guard, "wanted.test")}
 	events.Await(lab.Event{Verdict: "ask", Host: "wanted.test"})
+	// A client that first asks after the answer would be a new question.
+	l.Eventually("both clients' lookups", func() bool { return strings.Contains(guard.Control("ask", "--json").Stdout, `"count":2`) })
 	questions := guard.Control("ask", "--json").Says("curl -fsS https://wanted.test/").Stdout
 	if strings.Count(questions, "\n") != 1 {
 		t.Errorf("want one question for the repeats, got\n%s", questions)
