@@ -4,8 +4,8 @@ import (
 	"bytes"
 	"encoding/base64"
 	"encoding/binary"
-	"encoding/hex"
 	"encoding/json"
+	"fmt"
 	"io"
 	"net/url"
 	"slices"
@@ -16,7 +16,10 @@ import (
 // enclosing message therefore stay true.
 type echo struct {
 	text, replacement []byte
-	shared            int // how many first bytes the two have in common
+	// public is how the placeholder's kept prefix is spelt, and so how both start.
+	public []byte
+	// plain says that the value has no space or quote.
+	plain bool
 }
 
 // maxStride bounds the index of a long secret.
@@ -40,9 +43,12 @@ type place struct {
 func newEchoes(secrets []Secret) echoes {
 	e := echoes{gramSize: 8, places: map[uint64][]place{}, hashes: new([1 << 16 / 8]byte)}
 	for _, secret := range secrets {
-		replacements := spellings(secret.shaped)
-		for i, text := range spellings(secret.value()) {
-			e.add([]byte(text), []byte(replacements[i]))
+		value := secret.value()
+		kept := value[:keptPrefix(value)]
+		// "0" and "z" differ in their first two bits, so every spelling of these two parts where kept ends.
+		replacements, low, high := spellings(secret.shaped), spellings(kept+"000"), spellings(kept+"zzz")
+		for i, text := range spellings(value) {
+			e.add(echo{[]byte(text), []byte(replacements[i]), commonPrefix(low[i], high[i]), !strings.ContainsAny(value, delimiters)})
 		}
 	}
 	// A spelling goes before those that are a part of it.
@@ -68,7 +74,7 @@ func spellings(value string) []string {
 	inJSON := string(quoted[1 : len(quoted)-1])
 	all := []string{
 		value, strings.ToLower(value), strings.ToUpper(value), url.QueryEscape(value), url.PathEscape(value),
-		inJSON, strings.ReplaceAll(inJSON, "/", `\/`), hex.EncodeToString([]byte(value)),
+		inJSON, strings.ReplaceAll(inJSON, "/", `\/`), fmt.Sprintf("%x", value), fmt.Sprintf("%X", value),
 	}
 	for _, encoding := range []*base64.Encoding{base64.StdEncoding, base64.URLEncoding} {
 		// In base64 the value may start at any of three offsets. The first spelling has it at the
@@ -82,17 +88,21 @@ func spellings(value string) []string {
 	return all
 }
 
-func (e *echoes) add(text, replacement []byte) {
-	if slices.ContainsFunc(e.all, func(known echo) bool { return bytes.Equal(known.text, text) }) {
+func commonPrefix(a, b string) []byte {
+	length := 0
+	for length < min(len(a), len(b)) && a[length] == b[length] {
+		length++
+	}
+	return []byte(a[:length])
+}
+
+func (e *echoes) add(next echo) {
+	if slices.ContainsFunc(e.all, func(known echo) bool { return bytes.Equal(known.text, next.text) }) {
 		return
 	}
 	// Escapes can make the real value's spelling the longer one.
-	replacement = append(replacement, bytes.Repeat([]byte("x"), len(text))...)[:len(text)]
-	shared := 0
-	for shared < len(text) && text[shared] == replacement[shared] {
-		shared++
-	}
-	e.all = append(e.all, echo{text, replacement, shared})
+	next.replacement = append(next.replacement, bytes.Repeat([]byte("x"), len(next.text))...)[:len(next.text)]
+	e.all = append(e.all, next)
 }
 
 func (e *echoes) gramAt(data []byte) (gram uint64, hash uint16) {
@@ -121,25 +131,33 @@ func (e *echoes) Scrub(data []byte) {
 }
 
 // unfinished measures the end of data that could be the start of an echo: its length, and how many
-// of its last bytes would have to change if it were one.
+// of its last bytes would have to change if it were one. It never compares data with the secret part
+// of a value. The agent sees where a stream is cut, and could otherwise test guesses a byte at a time.
 func (e *echoes) unfinished(data []byte) (length, changing int) {
-	for _, echo := range e.all {
-		for tail := data[max(0, len(data)-len(echo.text)+1):]; ; tail = tail[1:] {
-			start := bytes.IndexByte(tail, echo.text[0])
-			if start < 0 {
-				break
-			}
-			if tail = tail[start:]; bytes.HasPrefix(echo.text, tail) {
-				length, changing = max(length, len(tail)), max(changing, len(tail)-echo.shared)
-				break
-			}
+	for i := range e.all {
+		echo, start := &e.all[i], len(data)
+		for start > max(0, len(data)-len(echo.text)+1) && echo.mayHave(data[start-1]) {
+			start--
+		}
+		tail := data[start:]
+		if at := bytes.Index(tail, echo.public); at >= 0 {
+			length, changing = max(length, len(tail)-at), max(changing, len(tail)-at-len(echo.public))
+		} else {
+			length = max(length, min(len(tail), len(echo.public)-1)) // the prefix itself may be cut
 		}
 	}
 	return length, changing
 }
 
+// delimiters end a token in most text.
+const delimiters = ` "'`
+
+func (e *echo) mayHave(c byte) bool {
+	return c >= ' ' && c <= '~' && (!e.plain || strings.IndexByte(delimiters, c) < 0)
+}
+
 // Scrubber takes the echoes out of a stream, however its writes are cut. It holds bytes back only
-// while they continue a real value past the prefix that its placeholder has too.
+// while they follow a value's public prefix, and could be the rest of it.
 type Scrubber struct {
 	echoes *echoes
 	to     io.Writer

@@ -12,6 +12,7 @@ import (
 	"net/url"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -69,6 +70,11 @@ func TestReveal(t *testing.T) {
 		{"Authorization", "Basic !", "Basic !"},
 		{"User-Agent", stand, stand},
 		{"Content-Disposition", stand, stand},
+		{"anthropic-beta", "padding," + stand, "padding," + stand},
+		{"Idempotency_Key", stand, stand},
+		{"X-GitHub-Api-Version", stand, stand},
+		{"X-Goog-Api-Key", stand, token},
+		{"X-Never-Heard-Of", stand, token},
 	} {
 		if got := secrets.Reveal(c.header, c.value); got != c.want {
 			t.Errorf("%s: %s became %s", c.header, c.value, got)
@@ -82,6 +88,7 @@ func TestEveryEchoIsScrubbedWhereverItIsCut(t *testing.T) {
 		quoted, _ := json.Marshal(value)
 		for _, spelling := range []string{
 			value, url.QueryEscape(value), string(quoted), base64Of(value), base64Of("x:" + value), base64Of("abc:" + value + "..."),
+			fmt.Sprintf("%X", value),
 		} {
 			text := "before " + spelling + " between " + spelling
 			for size := 1; size <= len(text); size++ {
@@ -112,6 +119,36 @@ func TestOrdinaryTextIsNotHeldBack(t *testing.T) {
 		_, _ = io.WriteString(scrubber, piece)
 		if sent += piece; out.String() != sent {
 			t.Fatalf("after %q only %q has passed", sent, &out)
+		}
+	}
+}
+
+// cuts records the length of each write.
+type cuts []int
+
+func (c *cuts) Write(p []byte) (int, error) {
+	*c = append(*c, len(p))
+	return len(p), nil
+}
+
+func TestWhereAStreamIsCutSaysNothingOfAGuess(t *testing.T) {
+	for _, value := range []string{token, "hunter2", "a made-up pass phrase", "0123456789abcdef0123456789abcdef"} {
+		secrets := NewSecrets([]Secret{newSecret(t, value)})
+		for known := keptPrefix(value); known < len(value)-1; known++ {
+			for i := range spellings(value) {
+				cutsOf := func(guess string) (c cuts) {
+					scrubber := secrets.Scrubber(&c)
+					_, _ = io.WriteString(scrubber, "hello\n"+spellings(guess)[i])
+					_ = scrubber.Finish()
+					return c
+				}
+				if value[known] == ' ' {
+					continue // its escapes have another length
+				}
+				if right, wrong := cutsOf(value[:known+1]), cutsOf(value[:known]+"Y"); !slices.Equal(right, wrong) {
+					t.Fatalf("spelling %d of %q is cut at %v, and of a wrong guess at %v", i, value[:known+1], right, wrong)
+				}
+			}
 		}
 	}
 }
