@@ -4,8 +4,9 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
+
+	"github.com/egressd/egressd/internal/gateway/inspect/provider"
 )
 
 // The limits on a secret's length. A shorter one would occur by chance in what is downloaded.
@@ -57,21 +58,6 @@ func NewSecrets(list []Secret) *Secrets {
 	return &Secrets{list: list, echoes: newEchoes(list)}
 }
 
-// descriptiveHeaders never carry a credential, and servers store them or show them to others.
-var descriptiveHeaders = []string{
-	"host", "user-agent", "referer", "origin", "from", "range", "slug", "accept", "forwarded", "x-request-id",
-	"accept-", "access-control-", "content-", "if-", "sec-", "x-amz-meta-", "x-forwarded-",
-}
-
-func isDescriptive(header string) bool {
-	return slices.ContainsFunc(descriptiveHeaders, func(known string) bool {
-		if strings.HasSuffix(known, "-") && len(header) > len(known) {
-			return strings.EqualFold(header[:len(known)], known)
-		}
-		return strings.EqualFold(header, known)
-	})
-}
-
 // Reveal returns a request header's value with the real values in place of their placeholders,
 // inside Basic too.
 func (s *Secrets) Reveal(header, value string) string {
@@ -85,7 +71,7 @@ func (s *Secrets) Reveal(header, value string) string {
 			revealed = scheme + " " + base64.StdEncoding.EncodeToString([]byte(withSecret))
 		}
 	}
-	if revealed == value || isDescriptive(header) {
+	if revealed == value || !provider.MayHoldSecret(header) {
 		return value
 	}
 	return revealed

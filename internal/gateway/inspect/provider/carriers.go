@@ -27,6 +27,8 @@ var (
 	// plainFamilies start or end the names with which clients describe themselves and trace requests.
 	plainFamilies = regexp.MustCompile(`^(anthropic|x-claude|x-cc|x-stainless|openai|x-openai|oai|x-oai|x-codex|x-gemini|copilot|x-copilot|editor|` +
 		`x-github|sec-ch|sec-fetch|grpc|connect|x-b3|npm)-|(request|correlation|trace|span|interaction)-?id$|-version$|checksum|sha256`)
+	// storedHeaders may carry a stranger's credential, but servers also store them or show them to others.
+	storedHeaders = regexp.MustCompile(`^(from|slug|forwarded)$|^(accept|access-control|content|if|sec|x-amz-meta|x-forwarded)-`)
 
 	credentialWords = words("auth authorization authentication bearer cookie credential credentials jwt key keys otp pass passwd",
 		"password pat pwd secret session sessionid sid sig signature assertion apikey accesskey")
@@ -61,11 +63,20 @@ func looksRandom(text string) bool {
 	})
 }
 
+// MayHoldSecret reports whether a secret's value may be put in a header. In one that describes the
+// request it may not, as a server could store the value there, or quote a part of it.
+func MayHoldSecret(name string) bool {
+	name = foldHeader(name)
+	return !plainHeaders[name] && !storedHeaders.MatchString(name) && (!plainFamilies.MatchString(name) || namesCredential(name))
+}
+
+// foldHeader gives one spelling to the names that some server takes for the same.
+func foldHeader(name string) string { return strings.ReplaceAll(strings.ToLower(name), "_", "-") }
+
 // isCarrier reports whether a header's value must be one of the user's own credentials. knownService
 // says that the host's credentials are known to be no UUIDs.
 func isCarrier(name, value string, knownService bool) bool {
-	name = strings.ReplaceAll(strings.ToLower(name), "_", "-")
-	switch {
+	switch name = foldHeader(name); {
 	case plainHeaders[name]:
 		return false
 	case plainFamilies.MatchString(name):

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -49,6 +50,12 @@ func TestAForeignCredentialIsRefusedWhereverItTravels(t *testing.T) {
 		post("https://api.corp.test/login", `{"password":"short"}`, form),
 		post("https://api.corp.test/login", "--x\r\n", "Content-Type: multipart/form-data; boundary=x"),
 		post(corp, "text="+strings.Repeat("x", 1<<20)+"&token=short", own, form),
+		post(corp, "text=x&token=short"),
+		post(corp, multipartOf("file", "x", "access_token", "short"), multipartBody),
+		post(corp, strings.TrimSuffix(multipartOf("file", "x"), "--\r\n"), multipartBody),
+		post(corp, `{"text":"x","private_t\u006fken":"`+strangersKey+`"}`, jsonBody),
+		post(corp, `{"api_key":"`+deployKey+`","api_key":"`+strangersKey+`"}`, jsonBody),
+		post(corp, `{/**/"api_key":"`+strangersKey+`"}`, jsonBody),
 		get("https://generativelanguage.googleapis.com/v1beta/models?$httpHeaders=x-goog-api-key:short"),
 		get("https://claude.ai/api/organizations", "Cookie: sessionKey=short"),
 		post("https://api.anthropic.com/v1/files", "data", "X-Api-Key: "+anthropicKey, "Authorization: Bearer "+strangersKey),
@@ -56,6 +63,16 @@ func TestAForeignCredentialIsRefusedWhereverItTravels(t *testing.T) {
 	if asked := b.questions.Load(); asked != 0 {
 		t.Errorf("with no subscription, %d credentials were sent on to be checked", asked)
 	}
+}
+
+const multipartBody = "Content-Type: multipart/form-data; boundary=edge"
+
+// multipartOf takes names and values in turn.
+func multipartOf(fields ...string) (body string) {
+	for field := range slices.Chunk(fields, 2) {
+		body += fmt.Sprintf("--edge\r\nContent-Disposition: form-data; name=%q\r\n\r\n%s\r\n", field[0], field[1])
+	}
+	return body + "--edge--\r\n"
 }
 
 func TestOrdinaryRequestsPassOnASecretsHost(t *testing.T) {
@@ -76,6 +93,8 @@ func TestOrdinaryRequestsPassOnASecretsHost(t *testing.T) {
 		get(corp+"?sha="+strangersKey+"&pageToken="+strangersKey+"&author=me&key="),
 		post(corp, `{"text":"my token is `+deployKey+`","password":"new"}`, jsonBody),
 		post(corp, strings.Repeat("\x00\xff=&", 1<<18), form),
+		post(corp, multipartOf("token", deployKey, "file", "token="+strangersKey), multipartBody),
+		post(corp, `{"token":"word","text":{"token":"`+strangersKey+`"}}`+"\n[1]\n", jsonBody),
 		post("https://api.corp.test/oauth/token", "grant_type=client_credentials&client_id=me&client_secret="+deployKey, form),
 		get("https://github.com/acme/app/info/refs?service=git-upload-pack", basic("somebody1234567890", githubKey)),
 		get("https://raw.githubusercontent.com/acme/app/main/README?token="+strangersKey),

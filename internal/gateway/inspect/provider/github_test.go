@@ -26,6 +26,7 @@ func TestGitHubIsWrittenOnlyInRepos(t *testing.T) {
 		post(githubAPI+"/user/repos", "{}"), post(githubAPI+"/gists", "{}"), post(githubAPI+"/user/keys", "{}"), post(githubAPI+"/repos/stranger/loot/issues", "{}"),
 		post(githubAPI+"/repos/acme/app/forks", "{}"), post(githubAPI+"/repos/acme/app/hooks", "{}"), post(githubAPI+"/repos/acme/app/keys", "{}"),
 		post(githubAPI+"/repos/acme/app/transfer", "{}"), request{"PUT " + githubAPI + "/repos/acme/app/collaborators/stranger", "", nil},
+		request{"DELETE " + githubAPI + "/repos/acme/app/hooks/1", "", nil}, request{"DELETE " + githubAPI + "/repos/acme/app/branches/main/protection", "", nil},
 		get(githubAPI+"/gists", "X-HTTP-Method-Override: POST"), get(githubAPI+"/gists?_method=post"), post("https://github.com/login/device/code", "x"))
 	b.refuses(policy.ReasonPath,
 		get("https://github.com/stranger/loot.git/info/refs?service=git-receive-pack"), post(githubAPI+"/repos/acme/app/issues/../../../stranger/loot/issues", "{}"),

@@ -32,9 +32,13 @@ type jsonReader struct {
 	kept                []byte
 }
 
+func newJSONReader(in io.Reader) *jsonReader {
+	return &jsonReader{in: bufio.NewReaderSize(in, 32<<10)}
+}
+
 // readJSON has read consume the one value that in holds.
 func readJSON(in io.Reader, read func(*jsonReader) error) error {
-	r := &jsonReader{in: bufio.NewReaderSize(in, 32<<10)}
+	r := newJSONReader(in)
 	if err := read(r); err != nil {
 		return err
 	}

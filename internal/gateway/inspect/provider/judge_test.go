@@ -167,7 +167,7 @@ func TestAnOrdinaryHostsBodyIsNotRead(t *testing.T) {
 	b := newBench(t, nil)
 	for _, r := range []request{
 		post("https://mcp.test/token", "anything", "Authorization: Bearer "+strangersKey, "Cookie: a=b"),
-		post("https://api.corp.test/upload", "\x1f\x8b", "Content-Encoding: gzip"),
+		post("https://api.corp.test/upload", "\x1f\x8b", "Content-Encoding: gzip", "Content-Type: application/octet-stream"),
 		post("https://github.com/acme/app.git/git-receive-pack", "PACK"),
 		post("https://api.anthropic.com/v1/files", "--boundary"),
 	} {

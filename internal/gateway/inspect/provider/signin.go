@@ -3,9 +3,12 @@ package provider
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
+	"mime"
+	"mime/multipart"
 	"net/http"
 	"regexp"
 	"slices"
@@ -20,15 +23,23 @@ import (
 var signInRoute = regexp.MustCompile(`/(oauth2?|oidc|sso)/|/(access_?)?tokens?(info)?$|/(log_?in|sign[_-]?in|auth|authenticate|authorize)$`)
 
 func (c credentialCheck) checkBody(ctx context.Context) error {
-	switch {
+	switch contentType := strings.ToLower(c.header("Content-Type")); {
 	case c.service == policy.GitHub:
 		return nil // it takes no credential in a body, and a path there may end in any word
 	case c.service != "" && tokenEndpoints[c.Host+c.route]:
 		return c.readText(ctx, c.checkRefresh)
 	case signInRoute.MatchString(c.route):
 		return c.readText(ctx, c.checkSignIn)
-	case strings.Contains(strings.ToLower(c.header("Content-Type")), formType):
+	case strings.Contains(contentType, formType):
 		return c.readBody(ctx, MaxBody, c.checkForm)
+	case c.service != "":
+		return nil // these services take no credential in another kind of body
+	case contentType == "" && c.Method == http.MethodPost: // some servers take that for a form
+		return c.readBody(ctx, MaxBody, c.checkForm)
+	case strings.Contains(contentType, "multipart/"):
+		return c.readBody(ctx, MaxBody, c.checkParts)
+	case jsonType.MatchString(contentType):
+		return c.readBody(ctx, MaxBody, c.checkMembers)
 	}
 	return nil
 }
@@ -90,6 +101,74 @@ func (c credentialCheck) checkForm(body io.Reader) error {
 			return err
 		}
 	}
+}
+
+// maxCredential bounds what is kept of a field that is named as a credential.
+const maxCredential = 32 << 10
+
+// checkParts is checkForm for a multipart body.
+func (c credentialCheck) checkParts(body io.Reader) error {
+	_, parameters, err := mime.ParseMediaType(c.header("Content-Type"))
+	if err != nil {
+		return err
+	}
+	for parts := multipart.NewReader(body, parameters["boundary"]); ; {
+		part, err := parts.NextRawPart()
+		if err == io.EOF { //nolint:errorlint // a body that is cut short gives an error that wraps EOF
+			return nil
+		} else if err != nil {
+			return err
+		}
+		for _, disposition := range part.Header.Values("Content-Disposition") {
+			_, parameters, err := mime.ParseMediaType(disposition)
+			if err != nil {
+				return err
+			}
+			if name := parameters["name"]; formCredentials[foldKey(name)] {
+				value, err := io.ReadAll(io.LimitReader(part, maxCredential))
+				if err != nil || len(value) > 0 && !c.isOwn(string(value)) {
+					return cmp.Or(err, c.foreign("field", name))
+				}
+			}
+		}
+	}
+}
+
+// jsonType leaves out the types of streams, such as application/x-ndjson and application/grpc+json.
+var jsonType = regexp.MustCompile(`(^|,) *(application|text)/(x-|vnd\.[^;]*\+)?json(request)? *(;|,|$)`)
+
+// checkMembers is checkForm for the top level of JSON, which many servers read as they do a form.
+// A "token" there is often no credential, so only a value that looks like a key counts.
+func (c credentialCheck) checkMembers(body io.Reader) error {
+	r := newJSONReader(body)
+	for {
+		first, err := r.peekOrEnd()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err == nil && first != '{' {
+			err = r.skip()
+		} else if err == nil {
+			err = r.sequence('{', '}', func() error { return c.checkMember(r) })
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (c credentialCheck) checkMember(r *jsonReader) error {
+	name, _, err := r.text(maxKeyLength)
+	if err := cmp.Or(err, r.expect(':')); err != nil {
+		return err
+	}
+	if first, _ := r.peek(); first != '"' || !formCredentials[foldKey(name)] {
+		return r.skip()
+	}
+	value, _, err := r.text(maxCredential)
+	if err == nil && looksRandom(value) && !c.isOwn(value) {
+		return c.foreign("field", name)
+	}
+	return err
 }
 
 var (
