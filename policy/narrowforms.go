@@ -80,11 +80,12 @@ var narrowForms = map[string]narrowForm{
 		repoWrites: slices.Concat(
 			below("POST https://github.com/", "REPO/git-receive-pack REPO.git/git-receive-pack"),
 			below("POST|PUT https://github.com/", "REPO/info/lfs/ REPO.git/info/lfs/"),
-			below("POST|PUT|PATCH https://api.github.com/repos/REPO/", "issues/ pulls/ git/ contents/ commits/ comments/",
+			below("POST|PUT|PATCH|DELETE https://api.github.com/repos/REPO/", "issues/ pulls/ git/ contents/ commits/ comments/",
 				"releases/ labels/ milestones/ statuses/ check-runs/ check-suites/ merges merge-upstream branches/*/rename topics",
 				"actions/runs/ actions/jobs/ actions/workflows/ dispatches"),
+			below("DELETE https://api.github.com/repos/REPO/", "actions/caches/ actions/artifacts/"),
 			[]string{
-				"DELETE https://api.github.com/repos/REPO/", "PATCH https://api.github.com/repos/REPO",
+				"PATCH|DELETE https://api.github.com/repos/REPO",
 				"POST https://uploads.github.com/repos/REPO/releases/",
 			}),
 	},

@@ -39,15 +39,19 @@ func New(layers ...Layer) (*Policy, error) {
 		Strict:  &Setting[bool]{true, DefaultSource},
 		Inspect: &Setting[bool]{false, DefaultSource},
 	}}
+	var managedSecrets []Secret
 	for _, layer := range layers {
-		if layer.Managed && layer.ManagedOnly != nil && layer.ManagedOnly.Value {
+		if !layer.Managed {
+			continue
+		}
+		if managedSecrets = append(managedSecrets, layer.Secrets...); layer.ManagedOnly != nil && layer.ManagedOnly.Value {
 			p.ManagedOnly = layer.ManagedOnly
 		}
 	}
 	for _, managed := range []bool{false, true} {
 		for _, layer := range layers {
 			if layer.Managed == managed {
-				p.merge(layer)
+				p.merge(layer, managedSecrets)
 			}
 		}
 	}
@@ -55,10 +59,18 @@ func New(layers ...Layer) (*Policy, error) {
 	return p, errors.Join(p.buildInspection(), p.buildIndex())
 }
 
-func (p *Policy) merge(layer Layer) {
+func (p *Policy) merge(layer Layer, managedSecrets []Secret) {
 	if p.ManagedOnly != nil && !layer.Managed {
 		p.Ignored = append(slices.Clip(p.Ignored), layer.widenings()...)
 		layer = layer.narrowings()
+		// A second secret for a managed secret's host would let another account in there.
+		layer.Secrets = slices.DeleteFunc(slices.Clone(layer.Secrets), func(secret Secret) bool {
+			widens := slices.ContainsFunc(managedSecrets, secret.sharesHosts)
+			if widens {
+				p.Ignored = append(p.Ignored, secret.Source)
+			}
+			return widens
+		})
 	}
 	p.Mode = override(p, "mode", p.Mode, layer.Mode, layer.Managed)
 	p.Strict = override(p, "strict", p.Strict, layer.Strict, layer.Managed)
@@ -131,7 +143,7 @@ func (p *Policy) indexRules(list List, rules []Rule) error {
 // checks and indexes only those, which is what makes an approval quick under a long list.
 func (p *Policy) WithAllowed(rules []Rule) (*Policy, error) {
 	wider := *p
-	wider.merge(Layer{Rules: [len(Lists)][]Rule{AllowList: rules}})
+	wider.merge(Layer{Rules: [len(Lists)][]Rule{AllowList: rules}}, nil)
 	if len(rules) == 0 || p.ManagedOnly != nil {
 		return &wider, nil
 	}

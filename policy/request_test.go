@@ -272,6 +272,10 @@ func TestLayersOfInspection(t *testing.T) {
 	if !p.Narrows("github.com") || p.MayWrite("stranger/loot") || p.IsQuiet(requestOf(t, "a.test")) || !p.HasSecret("a.test", HTTPSPort) {
 		t.Errorf("under managed_only, only what opens nothing should count: got %+v", p.Layer)
 	}
+	p = inspectingPolicy(t, "managed=only, secret=CORP=a.test", "secret=MINE=a.test, secret=OTHER=b.test")
+	if got := p.AllSecrets(); len(got) != 2 || got[0].Name != "OTHER" || got[1].Name != "CORP" || len(p.Ignored) != 1 {
+		t.Errorf("a second account for a managed secret's host should be ignored, but the secrets are %v", got)
+	}
 	if p = inspectingPolicy(t, "managed=yes, inspect=on", "inspect=off"); !p.Inspect.Value {
 		t.Error("a later layer turned the managed inspect off")
 	}

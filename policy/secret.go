@@ -71,6 +71,12 @@ func (s Secret) BoundTo(name string, port uint16) bool {
 	return slices.ContainsFunc(s.Hosts, func(host Rule) bool { return host.namesPort(name, port) })
 }
 
+func (s Secret) sharesHosts(other Secret) bool {
+	return slices.ContainsFunc(s.Hosts, func(host Rule) bool {
+		return slices.ContainsFunc(other.Hosts, func(theirs Rule) bool { return host.sharesHosts(&theirs) })
+	})
+}
+
 func (r *Rule) namesPort(name string, port uint16) bool {
 	return r.Pattern.Matches(name) && (!r.HasPorts() || r.Ports.Contains(port))
 }
