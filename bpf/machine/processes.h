@@ -30,9 +30,13 @@ static __always_inline bool in_podman_monitor(const struct guard *guard, int dep
 JUDGE(judge_trace)
 {
 	struct task_struct *target = (struct task_struct *)call->first;
+	struct cgroup *own = BPF_CORE_READ(current_task(), cgroups, dfl_cgrp);
+	struct cgroup *theirs = BPF_CORE_READ(target, cgroups, dfl_cgrp);
 
-	if (ancestor_id(BPF_CORE_READ(target, cgroups, dfl_cgrp), depth) == guard->id ||
-	    in_podman_monitor(guard, depth))
+	// The hooks leave Podman's monitor alone, so to others in the guard it is an outsider.
+	if (theirs == own || in_podman_monitor(guard, depth) ||
+	    (ancestor_id(theirs, depth) == guard->id &&
+	     !names_podman_monitor(BPF_CORE_READ(theirs, kn, name))))
 		return false;
 	// ps asks to read every process, and does without.
 	struct local_event *event =

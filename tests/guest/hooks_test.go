@@ -90,13 +90,17 @@ func noOtherWayToTheWire(_ *testing.T, g *guard, outside place) {
 	outside.expect("ok ok ok", "agent32", "ip-options", "join", "tos")
 }
 
-func onlyItsOwnProcessesAreTraced(_ *testing.T, g *guard, outside place) {
+func onlyItsOwnProcessesAreTraced(t *testing.T, g *guard, outside place) {
 	stranger, own := outside.hold(), g.hold()
 	on := func(pid int) string { return fmt.Sprintf("memory:%d trace:%[1]d", pid) }
 	g.try(on(stranger), "EACCES EPERM")
 	g.await("escape", "ptrace", "agent")
 	g.try(on(own), "ok ok")
 	outside.try(on(stranger), "ok ok")
+
+	monitor := in(t, g.name+"/libpod-conmon-1").hold() // the hooks leave Podman's monitor alone
+	g.try(on(monitor), "EACCES EPERM")
+	outside.try(on(monitor), "ok ok")
 }
 
 func containersWithRawCapabilitiesDoNotRun(_ *testing.T, g *guard, outside place) {
