@@ -40,10 +40,7 @@ func (h *hider) furnish(p plan) error {
 
 func (h *hider) showFile(path string, content []byte) error {
 	if _, err := os.Stat(path); err != nil {
-		if parent, _ := identify(unix.AT_FDCWD, existingParent(path)); !h.devices[parent.device] {
-			return err // it would be made on the machine
-		}
-		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), unix.Mknod(path, unix.S_IFREG, 0)); err != nil {
+		if err := h.makeInMirror(path, unix.S_IFREG); err != nil {
 			return err
 		}
 	}
@@ -57,6 +54,29 @@ func (h *hider) showFile(path string, content []byte) error {
 		return err
 	}
 	return errors.Join(attach(file, target), unix.Close(file))
+}
+
+// makeInMirror makes an empty file or folder, and the folders above it. The user may choose the path
+// and swap its links meanwhile, so each name is made in a pinned folder that is seen to be a mirror's.
+func (h *hider) makeInMirror(path string, kind uint32) error {
+	dir, name := filepath.Dir(path), filepath.Base(path)
+	if _, err := os.Stat(dir); errors.Is(err, unix.ENOENT) && dir != path {
+		if err := h.makeInMirror(dir, unix.S_IFDIR); err != nil {
+			return err
+		}
+	}
+	parent, err := unix.Open(dir, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(parent)
+	if id, err := identify(parent, ""); err != nil || !h.devices[id.device] {
+		return unix.ENOENT // it would be made on the machine
+	}
+	if kind == unix.S_IFDIR {
+		return unix.Mkdirat(parent, name, 0o755)
+	}
+	return unix.Mknodat(parent, name, kind, 0)
 }
 
 // newFileMount returns a read-only mount of one file, not yet attached. Older kernels can bind
