@@ -186,7 +186,7 @@ func TestTwoGuardsKeepTheirOwnPolicies(t *testing.T) {
 	for i, guard := range guards {
 		wantRefused(t, l, guard.Cgroup, "tcp", sites[1-i].V4, echoPort)
 	}
-	l.Egressd("status").Exits(2).Says("--cgroup")
+	l.Egressd("status").OK().Says("first.slice: enforcing", "second.slice: enforcing")
 }
 
 func TestFastOpenIsAConnect(t *testing.T) {

@@ -81,11 +81,11 @@ func TestAttachRefusesCgroupsThatItCannotGuard(t *testing.T) {
 func TestABadPolicyGuardsNothing(t *testing.T) {
 	l := lab.New(t)
 	for line, reason := range map[string]string{
-		`alow = ["a.test"]`:             "alow",
-		`allow = ["*.com"]`:             "*.com",
-		`allow = ["169.254.77.5"]`:      "169.254.77.5",
-		`allow = ["https://a.test/v1"]`: "path",
-		`allow = ["a.test:99999"]`:      "99999",
+		`alow = ["a.test"]`:            "alow",
+		`allow = ["*.com"]`:            "*.com",
+		`allow = ["169.254.77.5"]`:     "169.254.77.5",
+		`allow = ["GET 192.0.2.7/v1"]`: "192.0.2.7",
+		`allow = ["a.test:99999"]`:     "99999",
 	} {
 		file := l.Write("bad.toml", "# The fault is on the next line.\n"+line+"\n")
 		l.Egressd("attach", "--cgroup", "agent.slice", "--policy", file).Exits(2).Says(file+":2:", reason)

@@ -53,7 +53,7 @@ func keepLookingUp(t *testing.T, l *lab.Lab, agent *lab.Cgroup) (stop func() err
 
 func openStream(t *testing.T, agent *lab.Cgroup, url string) io.ReadCloser {
 	t.Helper()
-	response, err := (&http.Client{Transport: &http.Transport{DialContext: agent.Dialer().DialContext}}).Get(url) //nolint:bodyclose // the caller does
+	response, err := (&http.Client{Transport: &http.Transport{DialContext: agent.Dialer().DialContext}}).Get(url)
 	must(t, err)
 	t.Cleanup(func() { response.Body.Close() })
 	return response.Body

@@ -65,7 +65,9 @@ func TestTheNameCheckCoversPostgres(t *testing.T) {
 	servePostgresTLS(l, site, 5432)
 	guard := l.Attach(allow("db.test:5432"))
 	events := guard.Tail()
-	psql := func(from *lab.Cgroup, settings string) { from.Run("psql", "sslmode=require user=agent "+settings).Fails() }
+	psql := func(from *lab.Cgroup, settings string) {
+		from.Run("psql", "sslmode=require user=agent "+settings).Fails()
+	}
 	otherTenant := "host=tenant.test hostaddr=" + site.V4.String()
 
 	if psql(guard.Cgroup, "host=db.test"); !l.World.Saw("db.test") {

@@ -24,7 +24,11 @@ func Digest(r io.Reader) (string, error) {
 
 func newWeb() *http.ServeMux {
 	web := http.NewServeMux()
-	web.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) { fmt.Fprintln(w, "hello from", r.Host) })
+	web.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
+		// An answer before the end of the request resets an HTTP/2 stream, which curl takes for an error.
+		_, _ = io.Copy(io.Discard, r.Body)
+		fmt.Fprintln(w, "hello from", r.Host)
+	})
 	web.HandleFunc("/bytes/{n}", serveBytes)
 	web.HandleFunc("/digest", serveDigest)
 	web.HandleFunc("/stream", serveStream)
