@@ -3,6 +3,7 @@ package loader
 import (
 	"encoding/binary"
 	"fmt"
+	"runtime/debug"
 	"sync"
 	"time"
 
@@ -28,8 +29,9 @@ func sharedTypes() *btf.Cache {
 		types.cache = btf.NewCache()
 		time.AfterFunc(typesLifetime, func() {
 			types.Lock()
-			defer types.Unlock()
 			types.cache = nil
+			types.Unlock()
+			debug.FreeOSMemory() // an idle daemon would not collect them for minutes
 		})
 	}
 	return types.cache

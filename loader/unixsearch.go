@@ -37,12 +37,21 @@ type SocketFile struct {
 	Relinked bool
 }
 
-// socketSearch is loaded once for the process, and serves one caller at a time.
-var socketSearch struct {
-	sync.Mutex
+// searcher is the loaded search, with a ring buffer for its results.
+type searcher struct {
 	iterator *link.Iter
 	objects  machine.SearchObjects
 	results  *ringbuf.Reader
+	isSmall  bool
+}
+
+// smallResults holds the listeners of most machines. The full size is megabytes in each process.
+const smallResults = 256 << 10
+
+// socketSearch is loaded once for the process, and serves one caller at a time.
+var socketSearch struct {
+	sync.Mutex
+	*searcher
 }
 
 // ErrTooManySockets comes with a list that may lack some: thousands of unguarded listeners leave no
@@ -51,52 +60,75 @@ var ErrTooManySockets = errors.New("there are too many Unix sockets to list")
 
 // Listeners lists those of the calling thread's network namespace. Of each guarded cgroup's it gives
 // only the first few hundred, so that no agent can make the list long.
-func Listeners(guards []uint64) ([]Listener, error) {
+func Listeners(guards []uint64) (_ []Listener, err error) {
 	s := &socketSearch
 	s.Lock()
 	defer s.Unlock()
-	if s.iterator == nil {
-		if err := loadSocketSearch(); err != nil {
-			return nil, fmt.Errorf("load the search for Unix sockets: %w", err)
+	for small := true; ; small = false {
+		if s.searcher == nil {
+			if s.searcher, err = loadSearcher(small); err != nil {
+				return nil, fmt.Errorf("load the search for Unix sockets: %w", err)
+			}
 		}
+		listeners, size, err := s.list(guards)
+		// Past half of the buffer the search leaves guards' sockets out.
+		if !s.isSmall || size < smallResults/3 {
+			return listeners, err
+		}
+		s.close()
+		s.searcher = nil
 	}
+}
+
+// list also returns how many bytes of results there were.
+func (s *searcher) list(guards []uint64) (_ []Listener, size int, _ error) {
 	counts := make(map[uint64]uint32, len(guards))
 	for _, id := range guards {
 		counts[id] = 0
 	}
 	if err := replace(s.objects.Listed, counts, func(uint64) bool { return true }); err != nil {
-		return nil, err
+		return nil, 0, err
 	}
 	output, err := s.iterator.Open()
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
 	defer output.Close()
-	size, err := output.Read(make([]byte, 1<<10))
-	if size > 0 || errors.Is(err, unix.EAGAIN) {
+	complaints, err := output.Read(make([]byte, 1<<10))
+	if complaints > 0 || errors.Is(err, unix.EAGAIN) {
 		err = ErrTooManySockets
 	} else if errors.Is(err, io.EOF) {
 		err = nil
 	}
+	size = s.results.AvailableBytes()
 	listeners, readErr := readListeners(s.results)
-	return listeners, cmp.Or(readErr, err)
+	return listeners, size, cmp.Or(readErr, err)
 }
 
-func loadSocketSearch() error {
-	options, err := withKernelTypes()
-	if err != nil {
-		return err
+func loadSearcher(small bool) (*searcher, error) {
+	spec, err := machine.LoadSearch()
+	options, typesErr := withKernelTypes()
+	if err := errors.Join(err, typesErr); err != nil {
+		return nil, err
 	}
-	var objects machine.SearchObjects
-	if err := machine.LoadSearchObjects(&objects, &options); err != nil {
-		return err
+	if small {
+		spec.Maps[machine.SearchMapResults].MaxEntries = smallResults
 	}
-	if socketSearch.results, err = ringbuf.NewReader(objects.Results); err != nil {
-		return err
+	s := &searcher{isSmall: small}
+	if err := spec.LoadAndAssign(&s.objects, &options); err != nil {
+		return nil, err
 	}
-	socketSearch.objects = objects
-	socketSearch.iterator, err = link.AttachIter(link.IterOptions{Program: objects.ListSockets})
-	return err
+	if s.results, err = ringbuf.NewReader(s.objects.Results); err != nil {
+		return nil, errors.Join(err, s.objects.Close())
+	}
+	if s.iterator, err = link.AttachIter(link.IterOptions{Program: s.objects.ListSockets}); err != nil {
+		return nil, errors.Join(err, s.results.Close(), s.objects.Close())
+	}
+	return s, nil
+}
+
+func (s *searcher) close() {
+	_, _, _ = s.iterator.Close(), s.results.Close(), s.objects.Close()
 }
 
 func readListeners(results *ringbuf.Reader) (listeners []Listener, _ error) {

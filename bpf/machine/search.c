@@ -10,7 +10,6 @@
 #define MAX_PATH_DEPTH 64
 #define PATH_SIZE 2048
 #define ELEMENT_SIZE 256
-#define RESULTS_SIZE (1 << 21)
 
 #define SOCK_DGRAM 2
 #define STATE_ESTABLISHED 1
@@ -28,7 +27,7 @@ struct {
 // loses a bucket of sockets.
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
-	__uint(max_entries, RESULTS_SIZE);
+	__uint(max_entries, 1 << 21); // the loader starts with less
 } results SEC(".maps");
 
 // The names on the way from the socket's file up to the root of its file system follow, each with a NUL.
@@ -109,8 +108,8 @@ int list_sockets(struct bpf_iter__unix *ctx)
 	__u32 *count = bpf_map_lookup_elem(&listed, &found.socket.guard);
 
 	// All guards together leave half of the room to the machine's own sockets.
-	if (count && (++*count > SOCKETS_PER_GUARD ||
-	              bpf_ringbuf_query(&results, BPF_RB_AVAIL_DATA) > RESULTS_SIZE / 2))
+	if (count && (++*count > SOCKETS_PER_GUARD || 2 * bpf_ringbuf_query(&results, BPF_RB_AVAIL_DATA) >
+	                                                  bpf_ringbuf_query(&results, BPF_RB_RING_SIZE)))
 		return 0;
 	name_holder(&found.socket.holder, sk);
 	describe_file(BPF_CORE_READ((struct unix_sock *)sk, path.dentry));

@@ -13,7 +13,7 @@ import (
 // The collector lets the heap grow to twice what is in use, which with the tables or the relay
 // full would pass the 64 MB that a daemon may take. A soft limit has it work harder instead.
 const (
-	baseMemory     = 33 << 20 // the program's own pages come on top
+	baseMemory     = 31 << 20 // the program's own pages come on top
 	memoryPerGuard = 1 << 20
 	memoryPerRule  = 2 << 10
 )
