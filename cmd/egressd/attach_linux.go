@@ -117,9 +117,6 @@ func (f *attachFlags) start(cmd *cobra.Command, log zerolog.Logger) (started boo
 		format = advice.Log
 	}
 	printer := advice.NewPrinter(cmd.OutOrStdout(), format)
-	if o.Loaded.Foreign { // `egressd allow` refuses such a file
-		printer.AimFor = func(event.Event) advice.Aim { return f.policy.aim }
-	}
 	registry.SweepRuns()
 	return f.serve(o, printer, scrapes)
 }

@@ -33,6 +33,7 @@ func (a Aim) Remedy(e event.Event) string {
 	if e.Lost > 0 || e.Verdict == policy.Allow || e.ManagedOnly {
 		return ""
 	}
+	a.Foreign = a.Foreign || e.ForeignPolicy
 	if e.Reason == policy.ReasonDeny {
 		return a.forget(e)
 	}
@@ -46,7 +47,7 @@ func (a Aim) Remedy(e event.Event) string {
 }
 
 func (a Aim) add(e event.Event, list policy.List, rule string) string {
-	switch isOwnFile := a.File != "" && (a.Foreign || a.Member); {
+	switch isOwnFile := a.Foreign || a.File != "" && a.Member; {
 	case a.Member && a.Guard && list == policy.AllowList:
 		return command("egressd allow --for 1h"+a.flags(e), rule)
 	case isOwnFile && list == policy.AllowList:

@@ -49,6 +49,8 @@ type Event struct {
 	Quiet bool
 	// ManagedOnly says that only the administrator's file could allow the traffic.
 	ManagedOnly bool
+	// ForeignPolicy says that the guard's policy file is another tool's, which no command edits.
+	ForeignPolicy bool
 	// Narrow says that a preset's narrow form is for the host, which no rule should go round.
 	Narrow bool
 	// Note is what the policy has to say of the host, such as why a preset leaves it out.

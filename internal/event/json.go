@@ -40,6 +40,7 @@ type Record struct {
 	Source      string          `json:"source"`
 	Quiet       bool            `json:"quiet,omitempty"`
 	ManagedOnly bool            `json:"managed_only,omitempty"`
+	Foreign     bool            `json:"foreign_policy,omitempty"`
 	Narrow      bool            `json:"narrow,omitempty"`
 	Note        string          `json:"note,omitempty"`
 	Count       uint64          `json:"count"`
@@ -78,7 +79,8 @@ func (e Event) Record() Record {
 		PID: e.PID, Comm: printable.String(e.Comm), UID: e.UID,
 		Rule: printable.String(e.Rule), Source: printable.String(e.Source),
 		Narrow: e.Narrow, Note: printable.String(e.Note),
-		Inspected: e.Inspected, Upgrade: e.Upgrade, Nameless: e.Nameless, Quiet: e.Quiet, ManagedOnly: e.ManagedOnly, Count: e.Times(),
+		Inspected: e.Inspected, Upgrade: e.Upgrade, Nameless: e.Nameless, Quiet: e.Quiet, ManagedOnly: e.ManagedOnly, Foreign: e.ForeignPolicy,
+		Count: e.Times(),
 	}
 }
 
@@ -119,7 +121,8 @@ func (e *Event) UnmarshalJSON(data []byte) error {
 		Host: r.Host, Addr: r.Addr.WithZone(""), Port: r.Port, Method: r.Method, Path: r.Path, Holder: r.Holder,
 		PID: r.PID, Comm: r.Comm, UID: r.UID, Rule: r.Rule, Source: r.Source,
 		Narrow: r.Narrow, Note: r.Note,
-		Inspected: r.Inspected, Upgrade: r.Upgrade, Nameless: r.Nameless, Quiet: r.Quiet, ManagedOnly: r.ManagedOnly, Count: r.Count,
+		Inspected: r.Inspected, Upgrade: r.Upgrade, Nameless: r.Nameless, Quiet: r.Quiet, ManagedOnly: r.ManagedOnly, ForeignPolicy: r.Foreign,
+		Count:  r.Count,
 		Change: r.Change, Traffic: r.Traffic,
 	}
 	switch {

@@ -74,6 +74,7 @@ func eventOf(at time.Time, target policy.Target, decision policy.Decision, who l
 func (g *Guard) publishEvent(e event.Event) {
 	e.Cgroup, e.Guard = g.entry.Name, g.record.owner.Name
 	e = advice.Annotate(g.Policy(), e)
+	e.ForeignPolicy = e.Verdict != policy.Allow && g.desired().loaded.Foreign
 	g.record.refusals.Add(e)
 	g.options.Hub.Publish(e)
 }
