@@ -29,7 +29,7 @@ func freeze(name string) func(*scene) {
 	}
 }
 
-func stateFile(s *scene) string {
+func stateFile() string {
 	paths, _ := filepath.Glob("/run/egressd/*/state.json")
 	return paths[0]
 }
@@ -47,7 +47,7 @@ func TestAFailureAtEachStepOfAChange(t *testing.T) {
 	for step, fault := range map[string]func(*scene){
 		"writing the file":         func(s *scene) { s.bindOver(policyFile, policyFile, unix.MS_RDONLY) },
 		"reading the other files":  func(s *scene) { s.Write("/etc/egressd/second.toml", "allow = [") },
-		"reserving the record":     func(s *scene) { s.bindOver(stateFile(s), stateFile(s), unix.MS_RDONLY) },
+		"reserving the record":     func(s *scene) { s.bindOver(stateFile(), stateFile(), unix.MS_RDONLY) },
 		"staging the ports":        freeze("ports"),
 		"staging the addresses":    freeze("address_rules"),
 		"staging the grants":       freeze("grants"),
@@ -84,7 +84,7 @@ func TestAFailureAtEachStepOfAChange(t *testing.T) {
 			if after := rules(); after != before {
 				t.Errorf("the rules were\n%s\nand are\n%s", before, after)
 			}
-			if saved, _ := os.ReadFile(stateFile(s)); !strings.Contains(string(saved), "brief.test") {
+			if saved, _ := os.ReadFile(stateFile()); !strings.Contains(string(saved), "brief.test") {
 				t.Errorf("the next daemon would start from %s", saved)
 			}
 			s.fetch("https://brief.test").OK()

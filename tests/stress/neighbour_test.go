@@ -86,10 +86,10 @@ func (s *scene) lateness(guard *lab.Guard) (lookups, streams time.Duration) {
 	deadline := time.Now().Add(span)
 	guard.Control("allow", "brief.test", "--for", span.String()).OK()
 	cut := make(chan time.Time, 1)
-	go func() {
-		_, _ = io.Copy(io.Discard, response.Body)
+	go func(stream io.Reader) {
+		_, _ = io.Copy(io.Discard, stream)
 		cut <- time.Now()
-	}()
+	}(response.Body)
 	for client := (dns.Client{Timeout: lab.Patience}); ; time.Sleep(time.Millisecond) {
 		asked := time.Now()
 		reply, _, err := client.ExchangeWithConn(new(dns.Msg).SetQuestion("brief.test.", dns.TypeA), &dns.Conn{Conn: conn})

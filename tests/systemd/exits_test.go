@@ -70,7 +70,7 @@ func TestOrdinaryWorkUnderMachineWideHooks(t *testing.T) {
 
 		// Docker grants NET_RAW.
 		arping := "busybox arping -c 1 -w 20 -I eth0 172.17.0.1"
-		docker.start("plain", "--cgroup-parent=agent.slice", "sleep 600")(get("listed.test") + "; " + arping).Fails().Says("hello from", "not supported")
+		docker.start("plain", "--cgroup-parent=agent.slice", "sleep 600")(get("listed.test")+"; "+arping).Fails().Says("hello from", "not supported")
 		docker.fresh("")(arping).OK()
 		docker.fresh("--cgroup-parent=agent.slice --cap-add=NET_ADMIN")("echo ran").Fails()
 		s.awaitEvent(lab.Event{Verdict: "deny", Reason: "capability", Host: "NET_ADMIN"})

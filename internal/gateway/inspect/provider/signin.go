@@ -114,7 +114,7 @@ func (c credentialCheck) checkParts(body io.Reader) error {
 	}
 	for parts := multipart.NewReader(body, parameters["boundary"]); ; {
 		part, err := parts.NextRawPart()
-		if err == io.EOF { //nolint:errorlint // a body that is cut short gives an error that wraps EOF
+		if err == io.EOF { // a body that is cut short gives an error that only wraps EOF
 			return nil
 		} else if err != nil {
 			return err
@@ -143,12 +143,14 @@ func (c credentialCheck) checkMembers(body io.Reader) error {
 	r := newJSONReader(body)
 	for {
 		first, err := r.peekOrEnd()
-		if errors.Is(err, io.EOF) {
+		switch {
+		case errors.Is(err, io.EOF):
 			return nil
-		} else if err == nil && first != '{' {
-			err = r.skip()
-		} else if err == nil {
+		case err != nil:
+		case first == '{':
 			err = r.sequence('{', '}', func() error { return c.checkMember(r) })
+		default:
+			err = r.skip()
 		}
 		if err != nil {
 			return err
