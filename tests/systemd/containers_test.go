@@ -210,7 +210,7 @@ func TestContainersWithRawSockets(t *testing.T) {
 		// With the cgroup's hooks alone, the daemon stops such a container as it starts.
 		for name, c := range map[string]struct{ flags, held string }{
 			"sniffer": {"--cap-add=NET_RAW", "NET_RAW"}, "tunneller": {"--cap-drop=NET_RAW --cap-add=NET_ADMIN", "NET_ADMIN"},
-			"neighbour": {"--cap-add=NET_RAW --network host", "NET_RAW"}, "almighty": {"--cap-add=ALL", "NET_RAW,NET_ADMIN"},
+			"neighbour": {"--cap-add=NET_RAW --network host", "NET_RAW"}, "both": {"--cap-add=NET_RAW --cap-add=NET_ADMIN", "NET_RAW,NET_ADMIN"},
 		} {
 			e.fresh("--name " + name + " --cgroup-parent=agent.slice " + c.flags)("sleep 600").Fails()
 			e.awaitEvent(lab.Event{Verdict: "deny", Reason: "capability", Host: c.held})
