@@ -4,6 +4,7 @@ package main
 
 import (
 	"fmt"
+	"net/netip"
 	"os"
 	"slices"
 	"strings"
@@ -52,10 +53,12 @@ type bed struct {
 
 	setting *setting
 	undo    func()
+	// resolvers holds the process that answers lookups at each address.
+	resolvers map[netip.AddrPort]*lab.Process
 }
 
 func newBed(t lab.T) *bed {
-	b := &bed{T: t}
+	b := &bed{T: t, resolvers: map[netip.AddrPort]*lab.Process{}}
 	t.Cleanup(b.close)
 	b.Lab = lab.New(b)
 	self, err := os.Executable()
@@ -122,6 +125,7 @@ func (b *bed) attach(binary, policyFile string) *lab.Process {
 	said := b.pipe(&cmd.Stderr)
 	daemon := b.Start(cmd)
 	b.await(said, "guarding")
+	b.resolvers[netip.AddrPortFrom(lab.Resolver, 53)] = daemon
 	return daemon
 }
 

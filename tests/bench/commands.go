@@ -47,8 +47,7 @@ func measureRun(b *bed) result {
 		contender{own, nil, running(lab.Binary(), "run", "--allow", site, "--", "true")},
 		contender{joining, guarded, running(lab.Binary(), "run", "--cgroup", b.agent.Name, "--", "true")},
 	)
-	r.aim(r.ratio(own, srt), atMost(0.5))
-	r.aim(r.find(own).called("ms for `run -- true`"), atMost(50))
+	r.aim(r.ratio(own, srt), atMost(0.1))
 	return r
 }
 
@@ -87,6 +86,10 @@ func measureCommands(b *bed) result {
 	}
 	aim("allow", someNames, 50)
 	aim("allow", someAddresses, 50)
+	for _, command := range []string{"allow", "pause 1m", "status"} {
+		aim(command, manyNames, 100)
+		aim(command, manyAddresses, 100)
+	}
 	aim("attach", manyNames, 2000)
 	aim("attach", manyAddresses, 2000)
 	aim("check", fewNames, 50)

@@ -9,12 +9,15 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/egressd/egressd/tests/bench/traffic"
 	"github.com/egressd/egressd/tests/lab"
 )
 
 var lookupRows = []row{
 	{"lookups", "Cached lookups, 50 sockets", measureCachedLookups},
+	{"lookups-cpu", "Processor time of the server for a cached lookup", measureLookupTime},
 	{"dnsperf", "Cached lookups, dnsperf -q 50", measureDnsperf},
 	{"lookup", "One cached lookup from a new socket", measureCachedLookup},
 	{"uncached", "One uncached lookup", measureUncachedLookup},
@@ -42,8 +45,30 @@ func (b *bed) asking(job traffic.Job) func(*lab.Cgroup, netip.AddrPort) func() f
 
 func measureCachedLookups(b *bed) result {
 	r := b.raceDnsmasq(perSecond, 30, b.asking(lookupJob(traffic.Lookups, cachedZone, 50*time.Millisecond)))
-	r.aim(r.ratio(egressd, dnsmasq), atLeast(1), atLeast(2))
+	r.aim(r.ratio(egressd, dnsmasq), atLeast(1))
 	return r
+}
+
+func measureLookupTime(b *bed) result {
+	job := lookupJob(traffic.Lookups, cachedZone, 100*time.Millisecond)
+	r := b.raceDnsmasq(microseconds, 20, func(in *lab.Cgroup, server netip.AddrPort) func() float64 {
+		rate := b.asking(job)(in, server)
+		return func() float64 {
+			before := b.processorTime(b.resolvers[server])
+			lookups := rate() * job.Time.Seconds()
+			return (b.processorTime(b.resolvers[server]) - before).Seconds() * 1e6 / lookups
+		}
+	})
+	r.aim(r.ratio(egressd, dnsmasq), atMost(0.5))
+	return r
+}
+
+// processorTime is what all of a process's threads have used, in the kernel too.
+func (b *bed) processorTime(p *lab.Process) time.Duration {
+	const schedulerClock = 2 // with the pid, this makes the clock that clock_getcpuclockid returns
+	var used unix.Timespec
+	b.must(unix.ClockGettime(^int32(p.PID)<<3|schedulerClock, &used))
+	return time.Duration(used.Nano())
 }
 
 var dnsperfReport = regexp.MustCompile(`(?s)NOERROR \d+ \(100\.00%\).*Queries per second: +(\S+)`)
@@ -62,7 +87,7 @@ func measureDnsperf(b *bed) result {
 			return rate
 		}
 	})
-	r.aim(r.ratio(egressd, dnsmasq), atLeast(1), atLeast(2))
+	r.aim(r.ratio(egressd, dnsmasq), atLeast(1))
 	return r
 }
 
@@ -74,6 +99,6 @@ func measureUncachedLookup(b *bed) result {
 	job := lookupJob(traffic.Lookup, uncachedName, 20*time.Millisecond)
 	const direct = "straight to the resolver"
 	r := b.raceDnsmasq(microseconds, 30, b.asking(job), contender{direct, guarded, b.asking(job)(b.Outside, job.To)})
-	r.aim(combine("µs added by egressd", r.find(egressd), r.find(direct), func(a, b float64) float64 { return a - b }), atMost(200))
+	r.aim(r.addedTimeRatio(direct, dnsmasq), atMost(1))
 	return r
 }

@@ -34,7 +34,7 @@ func measureConnect(b *bed) result {
 	r := b.race(microseconds, 70, b.ways(job, srt, squid, haproxy, ipset, unguarded, egressd, outside)...)
 	r.aim(r.ratio(egressd, unguarded), atMost(1.05))
 	r.aim(r.ratio(egressd, haproxy), atMost(0.5))
-	r.aim(r.addedTimeRatio(), atMost(0.5))
+	r.aim(r.addedTimeRatio(unguarded, ipset), atMost(0.5))
 	r.aim(r.ratio(outside, unguarded), r.noSlower())
 	return r
 }
@@ -46,20 +46,21 @@ func measureConnectOnOneCore(b *bed) result {
 	job.CPU = serverCPU
 	r := b.race(microseconds, 30, b.ways(job, ipset, unguarded, egressd, outside)...)
 	r.aim(r.ratio(egressd, unguarded), atMost(1.05))
-	r.aim(r.addedTimeRatio(), atMost(0.5))
+	r.aim(r.addedTimeRatio(unguarded, ipset), atMost(0.5))
 	r.aim(r.ratio(outside, unguarded), r.noSlower())
 	return r
 }
 
-func (r *result) addedTimeRatio() series {
-	bare := r.find(unguarded)
+// addedTimeRatio compares what egressd and a peer add to the time of the bare work.
+func (r *result) addedTimeRatio(base, peer string) series {
+	bare := r.find(base)
 	added := func(name string) series {
 		return combine("", r.find(name), bare, func(a, b float64) float64 { return a - b })
 	}
-	ours, theirs := added(egressd), added(ipset)
+	ours, theirs := added(egressd), added(peer)
 	// A single round's divisor can be near zero, so all are divided by the median.
 	typical := theirs.median()
-	return combine("time added by egressd ÷ by "+ipset, ours, theirs, func(a, _ float64) float64 { return a / typical })
+	return combine("time added by egressd ÷ by "+peer, ours, theirs, func(a, _ float64) float64 { return a / typical })
 }
 
 func measureBulk(b *bed, kind traffic.Kind, port uint16) result {
@@ -80,7 +81,7 @@ func measureRoundTrips(b *bed, kind traffic.Kind, port uint16) result {
 		names = append([]string{srt, squid, haproxy}, names...)
 	}
 	r := b.race(perSecond, 70, b.ways(siteJob(kind, port, 15*time.Millisecond), names...)...)
-	r.aim(r.ratio(egressd, unguarded), atLeast(0.97))
+	r.aim(r.ratio(egressd, unguarded), atLeast(0.98))
 	r.aim(r.ratio(outside, unguarded), r.noSlower())
 	return r
 }

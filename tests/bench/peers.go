@@ -112,13 +112,13 @@ var squidWorkers = min(runtime.NumCPU(), 4)
 
 func (b *bed) startDnsmasq() netip.AddrPort {
 	at := loopback(53)
-	b.startPeer(at, "dnsmasq", "--keep-in-foreground", "--conf-file=/dev/null", "--pid-file=", "--no-resolv", "--no-hosts",
+	b.resolvers[at] = b.startPeer(at, "dnsmasq", "--keep-in-foreground", "--conf-file=/dev/null", "--pid-file=", "--no-resolv", "--no-hosts",
 		"--no-poll", "--cache-size=10000", "--bind-interfaces", "--listen-address="+at.Addr().String(),
 		"--server=/bench.test/"+lab.Resolver.String())
 	return at
 }
 
-func (b *bed) startPeer(at netip.AddrPort, args ...string) {
+func (b *bed) startPeer(at netip.AddrPort, args ...string) *lab.Process {
 	peer := b.Outside.Start(args...)
 	b.Eventually(args[0], func() bool {
 		if !peer.Running() {
@@ -127,6 +127,7 @@ func (b *bed) startPeer(at netip.AddrPort, args ...string) {
 		conn, err := net.Dial("tcp", at.String())
 		return err == nil && conn.Close() == nil
 	})
+	return peer
 }
 
 // srtProxy is where sandbox-runtime's proxy is, seen from inside its sandbox.

@@ -66,7 +66,9 @@ func looksRandom(text string) bool {
 // MayHoldSecret reports whether a secret's value may be put in a header. In one that describes the
 // request it may not, as a server could store the value there, or quote a part of it.
 func MayHoldSecret(name string) bool {
-	name = foldHeader(name)
+	if name = foldHeader(name); name == "authorization" {
+		return true // nearly every time, which spares the patterns
+	}
 	return !plainHeaders[name] && !storedHeaders.MatchString(name) && (!plainFamilies.MatchString(name) || namesCredential(name))
 }
 
