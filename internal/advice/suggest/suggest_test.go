@@ -69,6 +69,15 @@ func suggestion(t testing.TB, current *policy.Layer, events ...event.Event) (par
 	return parsed, out.String()
 }
 
+func TestAFlagsSecretIsNamedAndLeftOut(t *testing.T) {
+	ofFlag, _ := policy.ParseSecret("FLAG=a.test", policy.Source{File: "--secret"})
+	ofFile, _ := policy.ParseSecret("FILE=b.test", policy.Source{File: "policy.toml"})
+	_, text := suggestion(t, &policy.Layer{Secrets: []policy.Secret{ofFlag, ofFile}})
+	if !strings.Contains(text, "Left out: the secret FLAG") || strings.Contains(text, "[secrets.FLAG]") || !strings.Contains(text, "[secrets.FILE]") {
+		t.Errorf("got\n%s", text)
+	}
+}
+
 func TestRules(t *testing.T) {
 	const lookup = "unlisted dns a.test - 53; "
 	for _, c := range []struct{ name, events, allow, exempt string }{

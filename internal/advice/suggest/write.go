@@ -34,6 +34,8 @@ func Rewritten(layers []policy.Layer) (Base, error) {
 	if err != nil {
 		return Base{}, err
 	}
+	// In a file, a flag's secret would make every run need that variable.
+	own.Secrets = slices.DeleteFunc(slices.Clone(own.Secrets), func(secret policy.Secret) bool { return isFlag(secret.Source) })
 	var text bytes.Buffer
 	doc := config.FromLayer(own)
 	err = doc.Write(&text)
