@@ -76,7 +76,7 @@ func CookieOf(socket int) (uint64, error) {
 	return unix.GetsockoptUint64(socket, unix.SOL_SOCKET, unix.SO_NETNS_COOKIE)
 }
 
-// Close lets go of the namespace.
+// Close lets go of the namespace. A Do that comes later fails with os.ErrClosed.
 func (ns *Namespace) Close() {
 	if ns.file != nil {
 		ns.file.Close()
@@ -107,8 +107,20 @@ func (ns *Namespace) visit(f func() error) error {
 			runtime.UnlockOSThread()
 		}
 	}()
-	if err := unix.Setns(int(ns.file.Fd()), unix.CLONE_NEWNET); err != nil {
+	if err := ns.enter(); err != nil {
 		return fmt.Errorf("enter a network namespace: %w", err)
 	}
 	return f()
+}
+
+// enter keeps the descriptor open for the call, or a Close meanwhile could let another file take its number.
+func (ns *Namespace) enter() error {
+	raw, err := ns.file.SyscallConn()
+	if err != nil {
+		return err
+	}
+	if raw.Control(func(fd uintptr) { err = unix.Setns(int(fd), unix.CLONE_NEWNET) }) != nil {
+		return os.ErrClosed
+	}
+	return err
 }
