@@ -11,8 +11,8 @@ import (
 	"github.com/egressd/egressd/policy"
 )
 
-// revokePatience is how long a change waits for the connections that it has cut to be reset. They
-// carry nothing from the moment of the switch, and an agent decides how many there are.
+// revokePatience is how long after its start a change still waits for the connections that it has cut
+// to be reset. They carry nothing from the moment of the switch, and an agent decides how many there are.
 const revokePatience = 30 * time.Millisecond
 
 // errEnding is the error of a change that comes after Close or Release.
@@ -21,6 +21,7 @@ var errEnding = errors.New("the daemon is ending")
 // change edits a copy of the state in force, and puts it in force whole or not at all. When it
 // returns with no error, nothing that the new policy refuses can send.
 func (g *Guard) change(edit func(*state) error) (control.Reply, error) {
+	began := time.Now()
 	old, next, err := g.transact(edit)
 	if err != nil {
 		return control.Reply{}, err
@@ -33,7 +34,7 @@ func (g *Guard) change(edit func(*state) error) (control.Reply, error) {
 	for _, line := range reply.Lines {
 		g.options.Log.Info().Msg(line)
 	}
-	awaitAtMost(revoked, revokePatience)
+	awaitAtMost(revoked, revokePatience-time.Since(began))
 	return reply, nil
 }
 

@@ -150,18 +150,24 @@ func payloadIn(info []byte, state uint8, inbound bool) (sent, received uint64) {
 	return sent, received
 }
 
-// findAttribute follows a path of nested attributes.
+// findAttribute follows a path of nested attributes. The library's decoder copies each one that it
+// passes, and with thousands of sockets that garbage slows the whole daemon.
 func findAttribute(data []byte, path ...uint16) []byte {
-	if len(path) == 0 {
-		return data
-	}
-	attributes, err := netlink.NewAttributeDecoder(data)
-	for err == nil && attributes.Next() {
-		if attributes.Type() == path[0] {
-			return findAttribute(attributes.Bytes(), path[1:]...)
+	for len(path) > 0 {
+		if len(data) < unix.NLA_HDRLEN {
+			return nil
+		}
+		size, kind := int(binary.NativeEndian.Uint16(data)), binary.NativeEndian.Uint16(data[2:])&^unix.NLA_F_NESTED
+		switch {
+		case size < unix.NLA_HDRLEN || size > len(data):
+			return nil
+		case kind == path[0]:
+			data, path = data[unix.NLA_HDRLEN:size], path[1:]
+		default:
+			data = data[min(len(data), (size+unix.NLA_ALIGNTO-1)&^(unix.NLA_ALIGNTO-1)):]
 		}
 	}
-	return nil
+	return data
 }
 
 // Destroyer ends connections in one namespace.
