@@ -17,6 +17,7 @@ type chore struct {
 	ctx   context.Context // no run starts once it has ended
 	do    func()
 	every time.Duration // zero if it runs only on request
+	paced bool          // a requested run also waits for the rest after the last one
 
 	mu      sync.Mutex
 	running chan struct{} // closed when the goroutine has no run left; nil if there is none
@@ -40,6 +41,9 @@ func (c *chore) request() <-chan struct{} {
 
 func (c *chore) work() {
 	for done := c.take(0); done != nil; {
+		if c.paced {
+			c.awaitRested()
+		}
 		started := time.Now()
 		if c.ctx.Err() == nil {
 			c.do()
@@ -47,6 +51,13 @@ func (c *chore) work() {
 		close(done)
 		done = c.take(time.Since(started))
 	}
+}
+
+func (c *chore) awaitRested() {
+	c.mu.Lock()
+	rested := c.rested
+	c.mu.Unlock()
+	awaitAtMost(c.ctx.Done(), time.Until(rested))
 }
 
 // take returns the request that waits, or ends the goroutine's turn.

@@ -36,6 +36,7 @@ func (g *Guard) newChore(every time.Duration, do func()) *chore {
 
 func (g *Guard) planChores() {
 	g.chores.revoke = g.newChore(0, g.revoke)
+	g.chores.revoke.paced = true // or a series of changes would keep a core busy with the agent's sockets
 	g.chores.evictGrants = g.newChore(0, g.evictGrants)
 	g.chores.dropLapsed = g.newChore(tick, g.dropLapsed)
 	g.chores.followCgroup = g.newChore(tick, g.followCgroup)
