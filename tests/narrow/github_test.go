@@ -133,7 +133,8 @@ func TestGitAndLFSWriteOnlyToRepos(t *testing.T) {
 		t.Error("the push did not arrive whole")
 	}
 
-	s.unguarded(pushLoot).OK()
+	// With no guard involved, Debian 12's git now and then delivers a corrupt pack over HTTP/2.
+	s.unguarded("git config --global http.version HTTP/1.1; " + pushLoot).OK()
 	if !hasCommit("stranger/loot") {
 		t.Error("the push does not get through even without the guard")
 	}
