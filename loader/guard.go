@@ -11,10 +11,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"reflect"
 	"sync"
 	"sync/atomic"
 
 	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
 
 	"github.com/egressd/egressd/bpf"
 )
@@ -27,9 +29,11 @@ var ErrNotPinned = errors.New("no guard is pinned")
 type Guard struct {
 	dir  string
 	maps map[string]*ebpf.Map
+	// inUse is a shared lock on dir, which keeps the maps from being given to another guard.
+	inUse *os.File
 	// unmigrated says that the guard has the older schema, and the maps that it lacks are not pinned.
 	unmigrated bool
-	// verified has a spare's programs, until Load takes them.
+	// verified has the programs of a spare or a recycled guard, until Load takes them.
 	verified atomic.Pointer[Programs]
 
 	sets  setStore
@@ -50,7 +54,7 @@ var smallSizes = map[string]uint32{
 
 // Create opens the named cgroup's guard, first pinning any map that it lacks. New maps refuse
 // everything. It attaches nothing, and leaves a guard of an older schema as it is until Migrate.
-// Processes must take turns to call it, as it may mount bpffs.
+// It takes a recycled guard if one is free. Processes must take turns to call it, as it may mount bpffs.
 func Create(name string) (*Guard, error) { return create(name, false) }
 
 // CreateSmall is Create for one of very many guards, such as a pod's. It holds a quarter as many
@@ -65,27 +69,40 @@ func create(name string, small bool) (*Guard, error) {
 	if err := mountBPFFS(); err != nil {
 		return nil, err
 	}
-	if _, err := os.Stat(dir); small && errors.Is(err, fs.ErrNotExist) {
-		if g := takeSpare(); g != nil {
-			return g.pinSpare(dir)
+	if _, err := os.Stat(dir); errors.Is(err, fs.ErrNotExist) {
+		if small {
+			if g := takeSpare(); g != nil {
+				return g.pinSpare(dir)
+			}
+		} else if takeRecycled(dir) {
+			return openRecycled(dir)
 		}
 	}
-	return open(dir, func(spec *ebpf.MapSpec, path string) (*ebpf.Map, error) {
+	return open(dir, func(name, path string) (*ebpf.Map, error) {
 		if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 			return nil, err
 		}
-		spec = withSize(spec, small)
-		spec.Pinning = ebpf.PinByName
-		return ebpf.NewMapWithOptions(spec, ebpf.MapOptions{PinPath: filepath.Dir(path)})
+		m, err := newMap(name, small)
+		if err == nil {
+			if err = m.Pin(path); err != nil {
+				m.Close()
+			}
+		}
+		return m, err
 	})
 }
 
-// withSize returns a copy of a map's spec, for a small guard or a usual one.
-func withSize(spec *ebpf.MapSpec, small bool) *ebpf.MapSpec {
-	if spec = spec.Copy(); small {
-		spec.MaxEntries = cmp.Or(smallSizes[spec.Name], spec.MaxEntries)
+// newMap makes one of a small guard's maps, or of a usual one's.
+func newMap(name string, small bool) (*ebpf.Map, error) {
+	whole, err := compiled()
+	if err != nil {
+		return nil, err
 	}
-	return spec
+	spec := *whole.Maps[name]
+	if small {
+		spec.MaxEntries = cmp.Or(smallSizes[name], spec.MaxEntries)
+	}
+	return ebpf.NewMap(&spec)
 }
 
 // Open opens a guard that is already pinned, by this release or an older one.
@@ -94,36 +111,39 @@ func Open(name string) (*Guard, error) {
 	if err != nil {
 		return nil, err
 	}
-	return open(dir, func(*ebpf.MapSpec, string) (*ebpf.Map, error) { return nil, ErrNotPinned })
+	return open(dir, notPinned)
 }
 
+func notPinned(_, _ string) (*ebpf.Map, error) { return nil, ErrNotPinned }
+
 // open leaves it to missing to make a map that is not pinned at its path.
-func open(dir string, missing func(spec *ebpf.MapSpec, path string) (*ebpf.Map, error)) (_ *Guard, err error) {
+func open(dir string, missing func(name, path string) (*ebpf.Map, error)) (_ *Guard, err error) {
 	g := &Guard{dir: dir}
 	if g.unmigrated, err = hasOnlyOlderSchema(dir); err != nil {
 		return nil, err
 	}
-	return g.withMaps(func(spec *ebpf.MapSpec) (*ebpf.Map, error) {
+	if g.inUse, err = tryLock(dir, unix.LOCK_SH); errors.Is(err, unix.EWOULDBLOCK) {
+		return nil, ErrNotPinned // it has been recycled this moment
+	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	return g.withMaps(func(name string) (*ebpf.Map, error) {
 		if g.unmigrated {
-			return g.carryOver(spec)
+			return g.carryOver(name)
 		}
-		path := filepath.Join(dir, mapsFolder, spec.Name)
+		path := filepath.Join(dir, mapsFolder, name)
 		if m, err := ebpf.LoadPinnedMap(path, nil); !errors.Is(err, fs.ErrNotExist) {
 			return m, err
 		}
-		return missing(spec, path)
+		return missing(name, path)
 	})
 }
 
 // withMaps completes a new Guard with the maps that get returns.
-func (g *Guard) withMaps(get func(*ebpf.MapSpec) (*ebpf.Map, error)) (*Guard, error) {
-	spec, err := compiled()
-	if err != nil {
-		return nil, err
-	}
+func (g *Guard) withMaps(get func(name string) (*ebpf.Map, error)) (*Guard, error) {
 	g.maps = map[string]*ebpf.Map{}
-	for _, name := range pinnedMaps(spec) {
-		m, err := get(spec.Maps[name])
+	for _, name := range pinnedMaps() {
+		m, err := get(name)
 		if err != nil {
 			if g.Close(); errors.Is(err, ErrNotPinned) {
 				return nil, err
@@ -136,11 +156,10 @@ func (g *Guard) withMaps(get func(*ebpf.MapSpec) (*ebpf.Map, error)) (*Guard, er
 	return g, nil
 }
 
-func pinnedMaps(spec *ebpf.CollectionSpec) []string {
-	var names []string
-	for name := range spec.Maps {
-		// Sections of constants belong to one load of the programs.
-		if name[0] != '.' && name != bpf.GuardMapQueries {
+// pinnedMaps takes the names from the generated type, so that opening a guard parses no object file.
+func pinnedMaps() (names []string) {
+	for field := range reflect.TypeFor[bpf.GuardMaps]().Fields() {
+		if name := field.Tag.Get("ebpf"); name != bpf.GuardMapQueries {
 			names = append(names, name)
 		}
 	}
@@ -156,6 +175,7 @@ func (g *Guard) Close() {
 	for _, m := range g.maps {
 		m.Close()
 	}
+	g.inUse.Close()
 }
 
 // KernelMemory is how many bytes the kernel says that the guard's maps take.

@@ -124,16 +124,24 @@ func (g *Guard) linkPath(hook string) string { return filepath.Join(g.dir, linkP
 
 // cgroupOf returns the id of the cgroup that a hook is on, or 0.
 func (g *Guard) cgroupOf(hook string) uint64 {
-	pinned, err := link.LoadPinnedLink(g.linkPath(hook), nil)
+	info, err := g.describeLink(hook)
 	if err != nil {
 		return 0
 	}
+	return info.Cgroup().CgroupId
+}
+
+func (g *Guard) describeLink(hook string) (*link.Info, error) {
+	pinned, err := link.LoadPinnedLink(g.linkPath(hook), nil)
+	if err != nil {
+		return nil, err
+	}
 	defer pinned.Close()
 	info, err := pinned.Info()
-	if err != nil || info.Cgroup() == nil {
-		return 0
+	if err == nil && info.Cgroup() == nil {
+		return nil, fmt.Errorf("%s is no cgroup's hook", g.linkPath(hook))
 	}
-	return info.Cgroup().CgroupId
+	return info, err
 }
 
 func (g *Guard) isAttached(hook string, cgroupID uint64) bool {

@@ -36,13 +36,13 @@ type (
 )
 
 // carryOver opens a map that the older schema has too, and otherwise makes one without pinning it.
-func (g *Guard) carryOver(spec *ebpf.MapSpec) (*ebpf.Map, error) {
-	if slices.Contains(carriedMaps, spec.Name) {
-		if m, err := ebpf.LoadPinnedMap(filepath.Join(g.dir, olderFolder, spec.Name), nil); !errors.Is(err, fs.ErrNotExist) {
+func (g *Guard) carryOver(name string) (*ebpf.Map, error) {
+	if slices.Contains(carriedMaps, name) {
+		if m, err := ebpf.LoadPinnedMap(filepath.Join(g.dir, olderFolder, name), nil); !errors.Is(err, fs.ErrNotExist) {
 			return m, err
 		}
 	}
-	return ebpf.NewMap(spec)
+	return newMap(name, false)
 }
 
 // Verify reports whether this release can take over a pinned guard: it knows the schema, and the

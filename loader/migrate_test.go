@@ -32,8 +32,10 @@ func pinReleased(t *testing.T) (*Guard, cgroup.Group, map[string]*ebpf.Map) {
 
 	spec, err := ebpf.LoadCollectionSpec("testdata/maps_v1_" + runtime.GOARCH + ".o")
 	must(t, err)
-	for _, name := range pinnedMaps(spec) {
-		spec.Maps[name].Pinning = ebpf.PinByName
+	for _, name := range pinnedMaps() {
+		if spec.Maps[name] != nil {
+			spec.Maps[name].Pinning = ebpf.PinByName
+		}
 	}
 	for _, unused := range []string{"connect_unix", "sendmsg_unix", "query_verdict", "query_hello"} {
 		delete(spec.Programs, unused)

@@ -110,6 +110,13 @@ func Remove(name string) error {
 	if err != nil {
 		return err
 	}
+	if err := unpin(dir); err != nil {
+		return err
+	}
+	return withdraw(dir)
+}
+
+func unpin(dir string) error {
 	entries, err := os.ReadDir(dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return ErrNotPinned
@@ -122,5 +129,18 @@ func Remove(name string) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(os.RemoveAll(dir), withdraw(dir))
+	return os.RemoveAll(dir)
+}
+
+// tryLock takes a lock on a folder of pins without waiting. It is held until the file is closed.
+func tryLock(dir string, kind int) (*os.File, error) {
+	folder, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Flock(int(folder.Fd()), kind|unix.LOCK_NB); err != nil {
+		folder.Close()
+		return nil, err
+	}
+	return folder, nil
 }

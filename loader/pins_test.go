@@ -26,7 +26,7 @@ func TestThePinnedLayoutIsThatOfItsSchema(t *testing.T) {
 	spec, err := bpf.LoadGuard()
 	must(t, err)
 	var layout strings.Builder
-	for _, name := range slices.Sorted(slices.Values(pinnedMaps(spec))) {
+	for _, name := range slices.Sorted(slices.Values(pinnedMaps())) {
 		m := spec.Maps[name]
 		fmt.Fprintln(&layout, name, m.Type, m.MaxEntries, m.Flags, describe(m.Key), describe(m.Value))
 	}

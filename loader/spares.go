@@ -41,7 +41,7 @@ func KeepSpares(ctx context.Context, count int) error {
 }
 
 func newSpare() (*Guard, error) {
-	g, err := new(Guard).withMaps(func(spec *ebpf.MapSpec) (*ebpf.Map, error) { return ebpf.NewMap(withSize(spec, true)) })
+	g, err := new(Guard).withMaps(func(name string) (*ebpf.Map, error) { return newMap(name, true) })
 	if err != nil {
 		return nil, err
 	}

@@ -3,13 +3,11 @@ package loader
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"io"
 	"slices"
 	"strings"
 	"sync"
 
-	"github.com/cilium/ebpf/link"
 	"github.com/cilium/ebpf/ringbuf"
 	"golang.org/x/sys/unix"
 
@@ -37,17 +35,6 @@ type SocketFile struct {
 	Relinked bool
 }
 
-// searcher is the loaded search, with a ring buffer for its results.
-type searcher struct {
-	iterator *link.Iter
-	objects  machine.SearchObjects
-	results  *ringbuf.Reader
-	isSmall  bool
-}
-
-// smallResults holds the listeners of most machines. The full size is megabytes in each process.
-const smallResults = 256 << 10
-
 // socketSearch is loaded once for the process, and serves one caller at a time.
 var socketSearch struct {
 	sync.Mutex
@@ -58,26 +45,33 @@ var socketSearch struct {
 // room, and after a million sockets of any kind the kernel skips a few.
 var ErrTooManySockets = errors.New("there are too many Unix sockets to list")
 
-// Listeners lists those of the calling thread's network namespace. Of each guarded cgroup's it gives
-// only the first few hundred, so that no agent can make the list long.
-func Listeners(guards []uint64) (_ []Listener, err error) {
+// Listeners lists those of the calling thread's network namespace, for one guard. Of each guarded
+// cgroup's it gives only the first few hundred, so that no agent can make the list long.
+func Listeners(guard string, guardedCgroups []uint64) (_ []Listener, err error) {
 	s := &socketSearch
 	s.Lock()
 	defer s.Unlock()
-	for small := true; ; small = false {
-		if s.searcher == nil {
-			if s.searcher, err = loadSearcher(small); err != nil {
-				return nil, fmt.Errorf("load the search for Unix sockets: %w", err)
-			}
+	replaceWith := func(resultsSize uint32) {
+		if s.searcher != nil {
+			s.close()
 		}
-		listeners, size, err := s.list(guards)
+		s.searcher, err = privateSearcher(resultsSize)
+	}
+	if s.searcher == nil {
+		s.searcher, _ = sharedSearcher(guard) // a private one does as well
+	}
+	if s.searcher == nil || !s.tryLock() {
+		replaceWith(smallResults)
+	}
+	for err == nil {
+		listeners, size, err := s.list(guardedCgroups)
 		// Past half of the buffer the search leaves guards' sockets out.
-		if !s.isSmall || size < smallResults/3 {
+		if s.unlock(); s.results.BufferSize() > smallResults || size < smallResults/3 {
 			return listeners, err
 		}
-		s.close()
-		s.searcher = nil
+		replaceWith(0)
 	}
+	return nil, err
 }
 
 // list also returns how many bytes of results there were.
@@ -87,6 +81,9 @@ func (s *searcher) list(guards []uint64) (_ []Listener, size int, _ error) {
 		counts[id] = 0
 	}
 	if err := replace(s.objects.Listed, counts, func(uint64) bool { return true }); err != nil {
+		return nil, 0, err
+	}
+	if _, err := readListeners(s.results); err != nil { // left by a process that was killed in its search
 		return nil, 0, err
 	}
 	output, err := s.iterator.Open()
@@ -105,47 +102,9 @@ func (s *searcher) list(guards []uint64) (_ []Listener, size int, _ error) {
 	return listeners, size, cmp.Or(readErr, err)
 }
 
-func loadSearcher(small bool) (*searcher, error) {
-	spec, err := machine.LoadSearch()
-	options, typesErr := withKernelTypes()
-	if err := errors.Join(err, typesErr); err != nil {
-		return nil, err
-	}
-	if small {
-		spec.Maps[machine.SearchMapResults].MaxEntries = smallResults
-	}
-	s := &searcher{isSmall: small}
-	if err := spec.LoadAndAssign(&s.objects, &options); err != nil {
-		return nil, err
-	}
-	if s.results, err = ringbuf.NewReader(s.objects.Results); err != nil {
-		return nil, errors.Join(err, s.objects.Close())
-	}
-	if s.iterator, err = link.AttachIter(link.IterOptions{Program: s.objects.ListSockets}); err != nil {
-		return nil, errors.Join(err, s.results.Close(), s.objects.Close())
-	}
-	return s, nil
-}
-
-func (s *searcher) close() {
-	_, _, _ = s.iterator.Close(), s.results.Close(), s.objects.Close()
-}
-
 func readListeners(results *ringbuf.Reader) (listeners []Listener, _ error) {
-	if err := results.Flush(); err != nil {
-		return nil, err
-	}
-	var record ringbuf.Record
-	for {
-		if err := results.ReadInto(&record); errors.Is(err, ringbuf.ErrFlushed) {
-			return listeners, nil
-		} else if err != nil {
-			return nil, err
-		}
-		raw, path, err := cutStruct[machine.SearchListener](record.RawSample)
-		if err != nil {
-			return nil, err
-		}
+	err := drainRing(results, func(record []byte) error {
+		raw, path, err := cutStruct[machine.SearchListener](record)
 		l := Listener{Name: fromSocketName(raw.Name.Bytes[:]), Holder: unix.ByteSliceToString(raw.Holder.Name[:]), Guard: raw.Guard}
 		if raw.Linked != 0 {
 			const minorBits = 20 // the kernel's own form of a device's number
@@ -156,5 +115,7 @@ func readListeners(results *ringbuf.Reader) (listeners []Listener, _ error) {
 			}
 		}
 		listeners = append(listeners, l)
-	}
+		return err
+	})
+	return listeners, err
 }

@@ -2,6 +2,7 @@ package tests
 
 import (
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -79,4 +80,28 @@ func TestRunEntersOnlyAGuardedCgroup(t *testing.T) {
 	enter := []string{"run", "--cgroup", guard.Name, "--"}
 	l.Egressd(append(append(append(enter, "egressd"), enter...), "touch", "started")...).OK()
 	l.Outside.Shell("test -e started").OK()
+}
+
+func TestARunInheritsNothingFromTheOneBefore(t *testing.T) {
+	l := lab.New(t)
+	site := l.World.Site("listed.test")
+	fetch := []string{"--", "curl", "-sS", "--resolve", "listed.test:443:" + site.V4.String()}
+	// The runs go on until one has taken over the guard of an earlier one.
+	l.Eventually("a recycled guard", func() bool {
+		l.Egressd(append(append([]string{"run", "--allow", site.V4.String()}, fetch...), "https://listed.test/allowed")...).OK()
+		l.Outside.Run("sleep", "0.2").OK() // for the kernel to release the cgroup
+		l.Egressd(append(append([]string{"run"}, fetch...), "https://listed.test/refused")...).Fails().Says("refused 1 attempt")
+		recycled, _ := filepath.Glob("/sys/fs/bpf/egressd-recycled/*")
+		l.Egressd("detach", "--all").OK()
+		return len(recycled) == 1
+	})
+	reached := func(path string) bool {
+		return slices.ContainsFunc(l.World.Hits(), func(hit lab.Hit) bool { return hit.Data == path })
+	}
+	if !reached("/allowed") || reached("/refused") {
+		t.Error("want only the allowed run's request at the server")
+	}
+	if left, _ := filepath.Glob("/sys/fs/bpf/egressd*/*"); left != nil {
+		t.Errorf("pins: %v", left)
+	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/egressd/egressd/cgroup"
 	"github.com/egressd/egressd/internal/host/slice"
 	"github.com/egressd/egressd/internal/registry"
+	"github.com/egressd/egressd/loader"
 )
 
 func init() { register(newDetachCommand) }
@@ -55,7 +56,7 @@ func detachAll(cmd *cobra.Command) (err error) {
 	for _, entry := range slices.DeleteFunc(registry.All(), isRunning) {
 		err = errors.Join(err, detach(cmd, entry))
 	}
-	return err
+	return errors.Join(err, loader.RemoveRecycled())
 }
 
 func detach(cmd *cobra.Command, entry registry.Entry) error {

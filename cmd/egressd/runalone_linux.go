@@ -69,7 +69,7 @@ func (f *runFlags) runAlone(cmd *cobra.Command, args []string) (status int, err 
 	d.Close()
 	o.Hub.Close()
 	if endErr == nil {
-		endErr = registry.Discard(entry)
+		endErr = registry.Recycle(entry)
 	}
 	outcome := finish()
 	outcome.Settle(served.Guard().Policy())

@@ -63,7 +63,7 @@ func pin(group cgroup.Group, create func(string) (*loader.Guard, error)) (*Pinne
 			p.Kernel.Close()
 		}
 		if err != nil && !p.Existed {
-			err = errors.Join(err, p.unpin())
+			err = errors.Join(err, p.unpin(loader.Remove))
 		}
 		return err
 	})
@@ -127,7 +127,7 @@ func (e Entry) WithoutDaemon(f func() error) error {
 func Detach(entry Entry) error {
 	const patience, poll = 10 * time.Second, 5 * time.Millisecond
 	for deadline := time.Now().Add(patience); ; time.Sleep(poll) {
-		err := entry.WithoutDaemon(entry.unpin)
+		err := entry.WithoutDaemon(func() error { return entry.unpin(loader.Remove) })
 		if !errors.Is(err, ErrHasDaemon) {
 			return err
 		}
@@ -158,7 +158,14 @@ func Resume(entry Entry) error {
 }
 
 // Discard removes the guard of a cgroup that has emptied, unless one of its sockets still needs it.
-func Discard(entry Entry) error { return entry.WithoutDaemon(entry.retire) }
+func Discard(entry Entry) error {
+	return entry.WithoutDaemon(func() error { return entry.retire(loader.Remove) })
+}
+
+// Recycle is Discard for the guard of this process's own run, whose programs a later run may take over.
+func Recycle(entry Entry) error {
+	return entry.WithoutDaemon(func() error { return entry.retire(loader.Recycle) })
+}
 
 // SweepRuns removes the cgroups and guards that killed `run` commands have left. What it cannot
 // remove is tried again by the next sweep.
@@ -173,24 +180,24 @@ func SweepRuns() {
 				if err != nil {
 					return err
 				}
-				return entry.retire()
+				return entry.retire(loader.Remove)
 			})
 		}
 	}
 }
 
-func (e Entry) retire() error {
+func (e Entry) retire(remove func(name string) error) error {
 	if kernel, err := loader.Open(e.Name); err == nil {
 		defer kernel.Close()
 		if err := sockets.EndUnsettled(kernel); err != nil && kernel.HoldsACgroup() {
 			return fmt.Errorf("the guard on %s stays until its last socket has closed: %w", e.Name, err)
 		}
 	}
-	return e.unpin()
+	return e.unpin(remove)
 }
 
-func (e Entry) unpin() error {
-	if err := loader.Remove(e.Name); err != nil && !errors.Is(err, loader.ErrNotPinned) {
+func (e Entry) unpin(remove func(name string) error) error {
+	if err := remove(e.Name); err != nil && !errors.Is(err, loader.ErrNotPinned) {
 		return fmt.Errorf("remove the guard on %s: %w", e.Name, err)
 	}
 	return e.Remove()

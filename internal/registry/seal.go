@@ -25,7 +25,7 @@ func Seal(group cgroup.Group) (sealed bool, err error) {
 			return nil
 		}
 		if err = p.seal(group); err != nil && !p.Existed {
-			err = errors.Join(err, p.unpin())
+			err = errors.Join(err, p.unpin(loader.Remove))
 		}
 		sealed = err == nil
 		return err

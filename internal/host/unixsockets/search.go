@@ -114,7 +114,7 @@ func (s *Search) listHere() ([]loader.Listener, error) {
 	for id := range s.guards {
 		ids = append(ids, id)
 	}
-	listeners, err := loader.Listeners(ids)
+	listeners, err := loader.Listeners(s.Guard.Name, ids)
 	if !errors.Is(err, loader.ErrTooManySockets) {
 		return listeners, err
 	}
