@@ -10,7 +10,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -35,23 +34,31 @@ func (w Window) Overlaps(e event.Event) bool {
 // another, and each in the order in which it was written. It stops at the first error. A folder
 // that does not exist is an empty history. Read never holds up a writer.
 func (f Folder) Read(w Window, each func(event.Event) error, kinds ...event.Kind) error {
-	var names []string
-	for _, kind := range kinds {
-		if kind == event.KindDecision {
-			names = slices.Concat(names, rotatedFiles)
-		}
-		names = append(names, fileNames[kind])
-	}
-	for _, name := range names {
-		err := readFile(filepath.Join(f.Dir, name), w, func(e event.Event, _ place) error {
-			e.Cgroup, e.Guard = cmp.Or(e.Cgroup, f.Cgroup), cmp.Or(e.Guard, f.Name)
-			return each(e)
-		})
-		if err != nil {
+	for _, path := range f.paths(kinds) {
+		if err := readFile(path, w, func(e event.Event, _ place) error { return each(f.label(e)) }); err != nil {
 			return adviseAccess(err)
 		}
 	}
 	return nil
+}
+
+// paths returns the files that may hold events of those kinds.
+func (f Folder) paths(kinds []event.Kind) (paths []string) {
+	for _, kind := range kinds {
+		if kind == event.KindDecision {
+			for _, name := range rotatedFiles {
+				paths = append(paths, filepath.Join(f.Dir, name))
+			}
+		}
+		paths = append(paths, filepath.Join(f.Dir, fileNames[kind]))
+	}
+	return paths
+}
+
+// label names the guard in an event whose line does not.
+func (f Folder) label(e event.Event) event.Event {
+	e.Cgroup, e.Guard = cmp.Or(e.Cgroup, f.Cgroup), cmp.Or(e.Guard, f.Name)
+	return e
 }
 
 func adviseAccess(err error) error {
@@ -70,21 +77,30 @@ func readFile(path string, w Window, each func(event.Event, place) error) error 
 		return err
 	}
 	defer file.Close()
+	return scanLines(file, w.Since, func(line []byte, at place) error {
+		var e event.Event
+		if e.UnmarshalJSON(line) == nil && w.Overlaps(e) {
+			return each(e, at)
+		}
+		return nil
+	})
+}
+
+// scanLines gives each line that starts as an event does, with a time that is not before since.
+func scanLines(file *os.File, since time.Time, each func(line []byte, at place) error) error {
 	lines := lineReaders.Get().(*bufio.Reader)
 	defer lineReaders.Put(lines)
 	lines.Reset(file)
-	since := []byte(w.Since.UTC().Format(event.TimeLayout))
+	earliest := []byte(since.UTC().Format(event.TimeLayout))
 	for at := (place{}); ; {
 		line, err := lines.ReadSlice('\n')
 		at = place{at.offset + int64(at.length), len(line)}
 		if isLaterFormat(line) {
-			return fmt.Errorf("%s was written by a later egressd: upgrade, or move the file away", path)
+			return fmt.Errorf("%s was written by a later egressd: upgrade, or move the file away", file.Name())
 		}
 		// Times sort as text, so old events are passed over without being decoded.
-		stamp, isEvent := bytes.CutPrefix(line, []byte(timePrefix))
-		var e event.Event
-		if isEvent && bytes.Compare(stamp, since) >= 0 && e.UnmarshalJSON(line) == nil && w.Overlaps(e) {
-			if err := each(e, at); err != nil {
+		if stamp, isEvent := bytes.CutPrefix(line, []byte(timePrefix)); isEvent && bytes.Compare(stamp, earliest) >= 0 {
+			if err := each(line, at); err != nil {
 				return err
 			}
 		}
