@@ -13,4 +13,6 @@ func TestAttachAdvisesAFlagForAnotherToolsList(t *testing.T) {
 	guard := l.Attach("", "--policy", settings)
 	guard.Shell("curl -fsS https://secret.test").Exits(6)
 	guard.Daemon.Await("add --allow secret.test")
+	guard.Control("explain", "secret.test").Exits(1).Says("add --allow secret.test")
+	l.Egressd("explain", "--policy", settings, "secret.test").Exits(1).Says("add --allow secret.test")
 }

@@ -78,3 +78,37 @@ func TestTailsRemedyIsForTheListThatTheRunHad(t *testing.T) {
 	m.alice.types("cd /; " + remedy).OK()
 	m.alice.types("egressd explain a.test").OK()
 }
+
+func TestRootsRemedyIsForTheFileThatAnEndedRunHad(t *testing.T) {
+	m := newMemberLab(t)
+	m.World.Site("a.test")
+	file := m.Write("own.toml", "")
+	fetch := []string{"run", "--policy", file, "--", "curl", "-fsS", "https://a.test"}
+	m.Egressd(fetch...).Exits(6)
+	m.alice.types("echo >own.toml; egressd run --policy own.toml -- getent hosts b.test").Fails()
+
+	remedy := "egressd allow --policy " + file + " a.test"
+	tail := m.Egressd("tail", "--no-follow").OK().Says(remedy, "add --allow b.test")
+	wantSilentOn(t, tail, m.alice.app)
+	m.Outside.Shell(remedy).OK()
+	m.Egressd(fetch...).OK()
+}
+
+func TestExplainInsideARunAnswersForNoOtherPolicy(t *testing.T) {
+	l := lab.New(t)
+	inside := l.Egressd("run", "--allow", "a.test", "--", "egressd", "explain", "a.test")
+	wantSilentOn(t, inside, "deny (unlisted)")
+}
+
+func TestReloadCoversEveryGuard(t *testing.T) {
+	l := lab.New(t)
+	l.Write("/etc/egressd/policy.toml", "")
+	guard := l.Attach("")
+	for _, flags := range []string{"--name machine", "--name once --policy /dev/stdin"} {
+		l.Outside.Start("sh", "-c", "echo | exec egressd run "+flags+" -- sh -c 'echo started; sleep 600'").Await("started")
+	}
+	l.Write("/etc/egressd/policy.toml", allow("a.test"))
+	l.Write(guard.File, allow("b.test"))
+	l.Egressd("reload").OK().Says("machine: + allow a.test", guard.Name+": + allow b.test")
+	l.Egressd("reload", "--cgroup", "once").Exits(2).Says("read only once")
+}

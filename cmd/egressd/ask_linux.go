@@ -32,7 +32,7 @@ func newAskCommand() *cobra.Command {
 		Short: "Answer, as they come, whether unlisted hosts may be reached",
 		Long: "Show watch mode's questions, and take answers: once, always, deny or never.\n\n" +
 			"A lookup is held while its question is open, so an approval lets that same request through.\nNo answer means no.\n\n" +
-			"It covers every guard that you may steer, those that start later included.",
+			"It covers every guard that you may change, those that start later included.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd) },
 	}

@@ -95,7 +95,7 @@ func (f *explainFlags) explain(cmd *cobra.Command, targets []string) ([]explain.
 	if err != nil {
 		return nil, err
 	}
-	explanations, err := explain.All(p, targets, func(policy.Target) bool { return false }) // with no guard, the agent has no socket
+	explanations, err := explain.All(p, f.policy.isForeign, targets, func(policy.Target) bool { return false }) // with no guard, the agent has no socket
 	for i := range explanations {
 		explanations[i].Aim(f.policy.aim)
 	}

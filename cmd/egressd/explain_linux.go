@@ -21,7 +21,8 @@ type liveExplainer struct{ guardFlag }
 // explain reports false where no guard was named and none can answer.
 func (l *liveExplainer) explain(cmd *cobra.Command, targets []string) (_ []explain.Explanation, answered bool, _ error) {
 	guards, err := l.all()
-	if around, isInside, _ := registry.Over(os.Getpid()); isInside && !l.given {
+	around, isInside, _ := registry.Over(os.Getpid())
+	if isInside && !l.given {
 		guards = []registry.Entry{around}
 	} else if _, isTrusted := trustedProject(cmd); isTrusted && !l.given && !slices.ContainsFunc(guards, isOwnRunHere) {
 		return nil, false, nil // the question is about the next run in this project
@@ -32,7 +33,7 @@ func (l *liveExplainer) explain(cmd *cobra.Command, targets []string) (_ []expla
 		reply, err = control.Call(guard, control.Request{Op: control.OpExplain, Targets: targets})
 	}
 	switch {
-	case l.given || err == nil:
+	case l.given || isInside || err == nil: // no other policy would answer the question
 	case errors.Is(err, errNoGuard):
 		return nil, false, nil
 	case guard.Name == "" || errors.Is(err, control.ErrNoDaemon) || errors.Is(err, fs.ErrPermission):

@@ -71,10 +71,13 @@ func (f *guardFlag) all() ([]registry.Entry, error) {
 	if len(guards) > 0 {
 		return prefer(guards, isOwnRun), nil
 	}
-	if err == nil {
-		err = fmt.Errorf("%s has %w: `egressd status` lists the guards, and `%s` starts one", entry.Name, errNoGuard, entry.Restart())
+	switch {
+	case err != nil:
+		return nil, err
+	case !strings.ContainsAny(entry.Name, "./"): // more likely an ended run, or a container, than a cgroup
+		return nil, fmt.Errorf("%w that is running is named %s: `egressd status` lists them", errNoGuard, entry.Name)
 	}
-	return nil, err
+	return nil, fmt.Errorf("%s has %w: `egressd status` lists the guards, and `%s` starts one", entry.Name, errNoGuard, entry.Restart())
 }
 
 // find returns the guard that the flag names or, without the flag, the only one.
@@ -133,6 +136,10 @@ func (f *guardFlag) change(cmd *cobra.Command, request control.Request) error {
 	if err != nil {
 		return err
 	}
+	return changeGuard(cmd, guard, request)
+}
+
+func changeGuard(cmd *cobra.Command, guard registry.Entry, request control.Request) error {
 	request.By = author()
 	reply, err := guard.Insist(request)
 	if err != nil {

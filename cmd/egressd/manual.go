@@ -38,7 +38,7 @@ func newManualCommand() *cobra.Command {
 const manualEnd = `.SH FILES
 .TP
 .I /etc/egressd/policy.toml
-The policy. Its comments describe each key.
+The policy. docs/policy.md, in the documentation of the package, describes each key.
 .TP
 .I /etc/egressd/managed.toml
 An optional policy that always applies.

@@ -16,7 +16,8 @@ import (
 // policyFlags are the flags that say which policy a command works with.
 type policyFlags struct {
 	config.Sources
-	aim advice.Aim // how a remedy reaches this policy, once it has been read
+	aim       advice.Aim // how a remedy reaches this policy, once it has been read
+	isForeign bool       // its last file is another tool's
 }
 
 var policyFlagNames = []string{"policy", "allow", "deny", "preset", "mode", "inspect", "repo", "secret"}
@@ -54,7 +55,7 @@ func (f *policyFlags) read(*cobra.Command) (config.Loaded, error) {
 	}
 	loaded, err := config.Load(f.Sources)
 	if len(f.Files) > 0 {
-		f.aim = advice.Aim{File: f.Files[len(f.Files)-1], Foreign: loaded.Foreign}
+		f.aim, f.isForeign = advice.Aim{File: f.Files[len(f.Files)-1]}, loaded.Foreign
 	}
 	return loaded, err
 }

@@ -48,7 +48,7 @@ func listPresets(w io.Writer, names []string, narrow bool) error {
 	for _, preset := range presets[:len(presets)-1] {
 		text.WriteString(describePreset(preset, narrow) + "\n")
 	}
-	_, err := fmt.Fprintf(w, "%s%s\n  all of the above\n", &text, presets[len(presets)-1].Name)
+	_, err := fmt.Fprintf(w, "%s%s\n  all of the above but %s\n", &text, presets[len(presets)-1].Name, policy.WebSearch)
 	return err
 }
 

@@ -1,18 +1,13 @@
 package main
 
 import (
-	"os"
-	"path/filepath"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sys/unix"
 
 	"github.com/egressd/egressd/internal/advice"
 	"github.com/egressd/egressd/internal/event"
 	"github.com/egressd/egressd/internal/event/history"
-	"github.com/egressd/egressd/internal/registry"
 )
 
 func init() { register(newTailCommand) }
@@ -70,68 +65,10 @@ func (f *tailFlags) replay(folders []history.Folder, printer *advice.Printer, wi
 	if f.all {
 		kinds = append(kinds, event.KindTraffic, event.KindChange)
 	}
-	var events []*event.Event
-	for _, folder := range folders {
+	parts := make([]history.Part, len(folders))
+	for i, folder := range folders {
 		f.aims.learn(folder.Guard)
-		err := folder.Read(windowOf(folder), func(e event.Event) error {
-			events = append(events, &e)
-			return nil
-		}, kinds...)
-		if err != nil {
-			return err
-		}
+		parts[i] = history.Part{Folder: folder, Window: windowOf(folder)}
 	}
-	slices.SortStableFunc(events, func(a, b *event.Event) int { return a.Time.Compare(b.Time) })
-	for _, e := range events {
-		if err := printer.Print(*e); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// aims points each remedy at what can still be changed: a running guard, or else the policy that
-// the next run will have.
-type aims struct {
-	running []registry.Entry
-	listed  time.Time
-	known   map[string]history.Guard // by cgroup
-}
-
-func (a *aims) learn(guard history.Guard) {
-	if a.known == nil {
-		a.known = map[string]history.Guard{}
-	}
-	a.known[guard.Cgroup] = guard
-}
-
-func (a *aims) of(e event.Event) advice.Aim {
-	if time.Since(a.listed) > reconnectPoll {
-		a.running, a.listed = registry.List(), time.Now()
-	}
-	guard := registry.Entry{Name: e.Cgroup}
-	aim := advice.Aim{Member: guard.IsRun() && os.Geteuid() != 0}
-	aim.Guard = slices.Contains(a.running, guard) && (len(a.running) > 1 || aim.Member)
-	if aim.Member {
-		here, _ := unix.Getwd()
-		aim = aimAtListOf(a.known[e.Cgroup], aim, here)
-	}
-	return aim
-}
-
-// aimAtListOf names the list that a member's run had. Without that, the remedy would change the
-// list of whichever project the member is in now.
-func aimAtListOf(run history.Guard, aim advice.Aim, here string) advice.Aim {
-	if run.Project != "" {
-		if aim.Project = run.Project; filepath.Dir(run.Project) != here {
-			aim.Folder = filepath.Dir(run.Project)
-		}
-		return aim
-	}
-	for i := 1; i < len(run.Flags); i++ {
-		if run.Flags[i-1] == "--policy" {
-			aim.File = run.Flags[i]
-		}
-	}
-	return aim
+	return history.Merge(parts, printer.Print, kinds...)
 }

@@ -44,8 +44,10 @@ func reasonNote(e event.Event) string {
 	switch {
 	case e.Reason == policy.ReasonUnixSocket && hasFix:
 		return socketService(e)
+	case e.Reason == policy.ReasonUnixSocket && isHolderUnknown(e):
+		return "that local service is outside the guard, and could act for the agent"
 	case e.Reason == policy.ReasonUnixSocket:
-		return cmp.Or(e.Holder, "that local service") + " is outside the guard, and could act for the agent"
+		return e.Holder + " is outside the guard, and could act for the agent"
 	case e.Reason == policy.ReasonPrivate && e.Target().Addr.IsLoopback():
 		return "a local service"
 	case e.Reason == policy.ReasonPrivate:

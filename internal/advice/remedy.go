@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/egressd/egressd/internal/config"
+	"github.com/egressd/egressd/internal/config/foreign"
 	"github.com/egressd/egressd/internal/event"
 	"github.com/egressd/egressd/internal/printable"
 	"github.com/egressd/egressd/policy"
@@ -22,7 +23,6 @@ func Remedy(e event.Event) string { return Aim{}.Remedy(e) }
 type Aim struct {
 	Guard   bool   // name the event's guard in the command; it must still be running
 	File    string // the policy file to change, whether or not a guard uses it
-	Foreign bool   // File is another tool's, which no command edits
 	Project string // the project's list, which the run added to the machine's policy
 	Folder  string // that project's folder, if the user is somewhere else
 	Member  bool   // the user has no sudo, and can change only their own runs and projects
@@ -33,11 +33,10 @@ func (a Aim) Remedy(e event.Event) string {
 	if e.Lost > 0 || e.Verdict == policy.Allow || e.ManagedOnly {
 		return ""
 	}
-	a.Foreign = a.Foreign || e.ForeignPolicy
 	if e.Reason == policy.ReasonDeny {
 		return a.forget(e)
 	}
-	if e.Reason == policy.ReasonInbound && e.Port != 0 && !a.Foreign {
+	if e.Reason == policy.ReasonInbound && e.Port != 0 && !e.ForeignPolicy {
 		return fmt.Sprintf("# add %d to listen = [...] in %s", e.Port, a.byHand(e))
 	}
 	if list, rule, found := Fix(e); found {
@@ -47,14 +46,14 @@ func (a Aim) Remedy(e event.Event) string {
 }
 
 func (a Aim) add(e event.Event, list policy.List, rule string) string {
-	switch isOwnFile := a.Foreign || a.File != "" && a.Member; {
+	switch {
 	case a.Member && a.Guard && list == policy.AllowList:
 		return command("egressd allow --for 1h"+a.flags(e), rule)
-	case isOwnFile && list == policy.AllowList:
-		return "add " + printable.Command("--allow", rule)
-	case a.Foreign:
+	case !a.canEdit(e) && list == policy.AllowList:
+		return "# add " + printable.Command("--allow", rule) + " to egressd's flags"
+	case e.ForeignPolicy:
 		return ""
-	case isOwnFile:
+	case !a.canEdit(e):
 		return fmt.Sprintf("# add %s to %s = [...] in %s", config.Quote(rule), list, a.byHand(e))
 	case a.isForProject() && strings.HasPrefix(rule, "-"):
 		return a.trust("--" + list.String() + "=" + rule)
@@ -66,12 +65,17 @@ func (a Aim) add(e event.Event, list policy.List, rule string) string {
 
 func (a Aim) forget(e event.Event) string {
 	switch {
-	case strings.HasPrefix(e.Source, "--") || strings.HasPrefix(e.Source, config.ManagedPath) || a.Foreign || !isPasteable(e.Rule):
+	case strings.HasPrefix(e.Source, "--") || strings.HasPrefix(e.Source, config.ManagedPath) || !a.canEdit(e) || !isPasteable(e.Rule):
 		return ""
 	case a.Member || a.Project != "" || strings.Contains(e.Source, projectFile):
 		return "" // the note names the line, which no command of theirs removes
 	}
 	return command("sudo egressd forget"+a.flags(e), e.Rule)
+}
+
+// canEdit reports whether a command of this user's can edit the policy's file.
+func (a Aim) canEdit(e event.Event) bool {
+	return !e.ForeignPolicy && (a.File == "" || !a.Member && isPasteable(a.File) && !foreign.IsStream(a.File))
 }
 
 const projectFile = "egressd.toml"
@@ -109,7 +113,7 @@ func (a Aim) byHand(e event.Event) string {
 
 func (a Aim) flags(e event.Event) string {
 	switch {
-	case isPasteable(a.File) && !a.Member:
+	case a.File != "" && !a.Member:
 		return " " + printable.Command("--policy", a.File)
 	case a.Guard && isPasteable(e.Cgroup):
 		return " " + printable.Command("--cgroup", e.Cgroup)

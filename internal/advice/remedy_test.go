@@ -97,6 +97,8 @@ func TestOtherRemedies(t *testing.T) {
 
 func TestRemediesFitWhoTypesThem(t *testing.T) {
 	private := refusal(policy.ReasonPrivate, policy.TCP, "db", "10.0.0.5", 5432)
+	underForeign := private
+	underForeign.ForeignPolicy = true
 	for _, c := range []struct {
 		aim  Aim
 		e    event.Event
@@ -107,11 +109,13 @@ func TestRemediesFitWhoTypesThem(t *testing.T) {
 		{Aim{Member: true, Folder: "/a'b"}, sample, ""},
 		{Aim{Member: true}, private, "egressd trust --exempt db:5432"},
 		{Aim{Member: true, Guard: true}, sample, "egressd allow --for 1h --cgroup agent.slice evil.example"},
-		{Aim{Member: true, File: "p.toml"}, sample, "add --allow evil.example"},
+		{Aim{Member: true, File: "p.toml"}, sample, "# add --allow evil.example to egressd's flags"},
+		{Aim{File: "/dev/stdin"}, sample, "# add --allow evil.example to egressd's flags"},
+		{Aim{File: "it's.toml"}, sample, "# add --allow evil.example to egressd's flags"},
 		{Aim{Member: true, File: "p.toml"}, private, `# add "db:5432" to exempt = [...] in p.toml`},
 		{Aim{Project: "/p/egressd.toml"}, sample, "sudo egressd trust --allow evil.example"},
 		{Aim{File: "p.toml"}, sample, "sudo egressd allow --policy p.toml evil.example"},
-		{Aim{File: "p.json", Foreign: true}, private, ""},
+		{Aim{File: "p.json"}, underForeign, ""},
 	} {
 		if got := c.aim.Remedy(c.e); got != c.want {
 			t.Errorf("%+v: got %q, want %q", c.aim, got, c.want)

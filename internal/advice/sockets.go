@@ -23,6 +23,9 @@ var socketServices = []struct {
 	{"sssd_nss", "", "the machine's directory of users"},
 }
 
+// isHolderUnknown is true of systemd too, which holds sockets on behalf of other services.
+func isHolderUnknown(e event.Event) bool { return e.Holder == "" || e.Holder == "systemd" }
+
 // socketService says what exempting e's socket would give the agent, or "" if that is not known.
 func socketService(e event.Event) string {
 	matches := func(pattern string) bool {
@@ -31,7 +34,7 @@ func socketService(e event.Event) string {
 	}
 	for _, service := range socketServices {
 		if slices.Contains(strings.Fields(service.holders), e.Holder) ||
-			(e.Holder == "" || e.Holder == "systemd") && slices.ContainsFunc(strings.Fields(service.files), matches) {
+			isHolderUnknown(e) && slices.ContainsFunc(strings.Fields(service.files), matches) {
 			return service.gives
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"net"
 	"os"
+	"syscall"
 	"time"
 
 	"github.com/egressd/egressd/internal/event"
@@ -74,9 +75,12 @@ func Open(guard Guard, request Request) (*Stream, Reply, error) { return open(gu
 
 func open(guard Guard, request Request, wake func(pid int)) (_ *Stream, reply Reply, err error) {
 	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: guard.Socket()})
-	if errors.Is(err, fs.ErrPermission) {
+	switch {
+	case errors.Is(err, syscall.EPERM): // from a guard's hook; the socket's mode gives EACCES
+		return nil, reply, fmt.Errorf("%s: %w from inside a guard: run this outside, or see `egressd why`", guard, fs.ErrPermission)
+	case errors.Is(err, fs.ErrPermission):
 		return nil, reply, fmt.Errorf("%s: %w: use sudo, or join the group %s", guard, fs.ErrPermission, ReadersGroup)
-	} else if err != nil {
+	case err != nil:
 		return nil, reply, fmt.Errorf("%s: %w; start it with `%s`", guard, ErrNoDaemon, guard.Restart())
 	}
 	daemon, _ := PeerOf(conn)

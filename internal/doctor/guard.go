@@ -12,6 +12,7 @@ import (
 
 	"github.com/egressd/egressd/cgroup"
 	"github.com/egressd/egressd/internal/control"
+	"github.com/egressd/egressd/internal/printable"
 	"github.com/egressd/egressd/internal/registry"
 	"github.com/egressd/egressd/loader"
 	"github.com/egressd/egressd/policy"
@@ -21,7 +22,7 @@ import (
 const nowhere = "127.101.103.100:53"
 
 func (r *report) examineGuard(guard registry.Entry) {
-	restart := "run `" + guard.Restart() + "`"
+	restart, which := "run `"+guard.Restart()+"`", " "+printable.Command("--cgroup", guard.Name)
 	group, groupErr := cgroup.Resolve(guard.Name)
 	status, err := registry.Inspect(guard.Name)
 	if !r.require("hooks", errors.Join(groupErr, err)) {
@@ -34,15 +35,15 @@ func (r *report) examineGuard(guard registry.Entry) {
 	r.add("hooks", OK, fmt.Sprintf("all %d hooks are on the cgroup", len(status.Hooks)), "")
 	switch {
 	case status.Paused:
-		r.add("mode", Warn, "it is paused, so only the floor holds", "run `sudo egressd resume`")
+		r.add("mode", Warn, "it is paused, so only cloud metadata, link-local and multicast addresses are refused", "run `sudo egressd resume"+which+"`")
 	case status.Mode == policy.ModeAudit || status.Mode == policy.ModeOff:
-		r.add("mode", Warn, "the mode is "+status.Mode.String()+", so unlisted hosts are open", "run `sudo egressd lock`")
+		r.add("mode", Warn, "the mode is "+status.Mode.String()+", so unlisted hosts are open", "run `sudo egressd lock"+which+"`")
 	}
 	reply, err := control.Call(guard, control.Request{Op: control.OpStatus, Brief: true})
 	if err != nil {
 		r.add("daemon", Fail, "its daemon is not running, so lookups fail", restart)
 	} else if reply.Status.Stale {
-		r.add("stale", Warn, "a policy file has changed since it was read, and the change is not loaded", "run `sudo egressd reload`")
+		r.add("stale", Warn, "a policy file has changed since it was read, and the change is not loaded", "run `sudo egressd reload"+which+"`")
 	}
 	r.require("proof", r.proveLiveGuard(group, status, err == nil))
 }
@@ -103,7 +104,7 @@ func (r *report) floor(kernel *loader.Guard) error {
 			return fmt.Errorf("the kernel's verdict on %s is %s (%s), not the floor's", prefix, answer.Verdict, answer.Reason)
 		}
 	}
-	r.add("floor", OK, fmt.Sprintf("the kernel refuses all %d ranges of the floor", len(policy.Floor)), "")
+	r.add("floor", OK, fmt.Sprintf("the kernel refuses all %d ranges of cloud metadata, link-local and multicast addresses", len(policy.Floor)), "")
 	return nil
 }
 

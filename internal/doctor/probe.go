@@ -17,7 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/egressd/egressd/cgroup"
-	"github.com/egressd/egressd/internal/guard"
+	"github.com/egressd/egressd/internal/event"
 )
 
 // probePatience is how long the probe waits for each answer, all of which come from this machine.
@@ -39,11 +39,11 @@ type outcome struct {
 
 // ProbeMain does not return in the process that doctor starts inside a cgroup.
 func ProbeMain() {
-	if os.Args[0] != guard.ProbeName {
+	if os.Args[0] != event.ProbeName {
 		return
 	}
 	runtime.LockOSThread() // events carry the name of the thread
-	_ = os.WriteFile("/proc/thread-self/comm", []byte(guard.ProbeName), 0)
+	_ = os.WriteFile("/proc/thread-self/comm", []byte(event.ProbeName), 0)
 	var attempts []attempt
 	if json.NewDecoder(os.Stdin).Decode(&attempts) != nil {
 		os.Exit(2)
@@ -95,7 +95,7 @@ func probe(group *cgroup.Group, attempts []attempt) (outcomes []outcome, err err
 		return nil, err
 	}
 	cmd := exec.CommandContext(ctx, "/proc/self/exe")
-	cmd.Args, cmd.Env, cmd.Stdin = []string{guard.ProbeName}, []string{}, bytes.NewReader(input)
+	cmd.Args, cmd.Env, cmd.Stdin = []string{event.ProbeName}, []string{}, bytes.NewReader(input)
 	if group != nil {
 		dir, err := os.Open(group.Path)
 		if err != nil {

@@ -15,7 +15,7 @@ import (
 // Explain gives the verdict that live traffic to each target would get.
 func (g *Guard) Explain(targets []string) ([]explain.Explanation, error) {
 	listeners := sync.OnceValue(g.ownListeners)
-	explanations, err := explain.All(g.Policy(), targets, func(t policy.Target) bool { return g.isOwn(t, listeners) })
+	explanations, err := explain.All(g.Policy(), g.desired().loaded.Foreign, targets, func(t policy.Target) bool { return g.isOwn(t, listeners) })
 	for i := range explanations {
 		e := &explanations[i]
 		e.Cgroup = g.entry.Name

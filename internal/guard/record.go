@@ -20,9 +20,6 @@ import (
 	"github.com/egressd/egressd/policy"
 )
 
-// ProbeName is the program in the events that doctor causes.
-const ProbeName = event.ProbeName
-
 // record is what becomes of the guard's events, besides the hub.
 type record struct {
 	owner    history.Guard

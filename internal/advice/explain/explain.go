@@ -32,6 +32,8 @@ type Explanation struct {
 	Trace   []string       `json:"trace"`
 	Notes   []string       `json:"notes,omitempty"`
 	Remedy  string         `json:"remedy,omitempty"`
+	// ForeignPolicy is as in an event.
+	ForeignPolicy bool `json:"foreign_policy,omitempty"`
 }
 
 var stepNames = map[policy.Step]string{
@@ -47,9 +49,9 @@ var passedOn = map[policy.Step]string{
 	policy.StepAllow:   "no rule matches",
 }
 
-// All explains the decision that live traffic to each target gets. isOwn says whether the agent's
-// own socket is there.
-func All(p *policy.Policy, targets []string, isOwn func(policy.Target) bool) ([]Explanation, error) {
+// All explains the decision that live traffic to each target gets. isForeign says that p's file is
+// another tool's, and isOwn whether the agent's own socket is at a target.
+func All(p *policy.Policy, isForeign bool, targets []string, isOwn func(policy.Target) bool) ([]Explanation, error) {
 	explanations := make([]Explanation, len(targets))
 	for i, typed := range targets {
 		target, err := policy.ParseTarget(typed)
@@ -57,17 +59,17 @@ func All(p *policy.Policy, targets []string, isOwn func(policy.Target) bool) ([]
 			return nil, err
 		}
 		target.Own = isOwn(target)
-		explanations[i] = one(p, typed, target)
+		explanations[i] = one(p, isForeign, typed, target)
 	}
 	return explanations, nil
 }
 
-func one(p *policy.Policy, typed string, t policy.Target) Explanation {
+func one(p *policy.Policy, isForeign bool, typed string, t policy.Target) Explanation {
 	decision := p.Decide(t)
 	e := Explanation{
 		Target: typed, Verdict: decision.Verdict, Reason: decision.Reason, Step: decision.Step,
 		Proto: t.Proto, Host: t.Host, Addr: t.Addr, Port: t.Port, Method: t.Method, Path: t.Path, Upgrade: t.Upgrade,
-		Notes: notes(t, decision),
+		Notes: notes(t, decision), ForeignPolicy: isForeign,
 	}
 	if decision.Rule != nil {
 		e.Rule, e.Source = decision.Rule.String(), decision.Rule.Source.String()
@@ -92,7 +94,7 @@ func one(p *policy.Policy, typed string, t policy.Target) Explanation {
 func (e Explanation) event() event.Event {
 	return event.Event{
 		Cgroup: e.Cgroup, Verdict: e.Verdict, Reason: e.Reason, Proto: e.Proto, Host: e.Host, Addr: e.Addr, Port: e.Port,
-		Method: e.Method, Path: e.Path, Upgrade: e.Upgrade, Rule: e.Rule, Source: e.Source,
+		Method: e.Method, Path: e.Path, Upgrade: e.Upgrade, Rule: e.Rule, Source: e.Source, ForeignPolicy: e.ForeignPolicy,
 	}
 }
 

@@ -46,7 +46,8 @@ func Draft(ctx context.Context, user User) (doc config.Document, warnings []stri
 	d.narrowRegistries()
 	d.Footer = slices.Concat(d.warnings, d.Footer, []string{
 		`A mirror at a private address belongs in "exempt", and a host whose client pins its`,
-		`certificate in "opaque". To learn the rest: egressd audit, then egressd suggest.`,
+		`certificate in "opaque". To learn what else a project needs, work once under`,
+		"`egressd run --mode audit`, and then run `egressd suggest --project`.",
 	})
 	return d.Document, d.warnings
 }

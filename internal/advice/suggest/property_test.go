@@ -122,7 +122,7 @@ func TestWhateverPassedInAuditPassesOrIsNamed(t *testing.T) {
 			case e.Verdict == policy.Deny:
 			case isAllowed:
 				passed++
-			case isNamed, e.IsQUIC() && strings.Contains(after.String(), "Left out: QUIC"):
+			case isNamed, e.IsQUIC() && strings.Contains(after.String(), "which refuses QUIC"):
 				named++
 			default:
 				t.Fatalf("seed %d: %+v passed in audit as %s, and is refused with no comment by\n%s", seed, s, e.Reason, &after)

@@ -143,7 +143,7 @@ func (b *Builder) remarks(p *plan, layers []policy.Layer) []string {
 		remarks = []string{"Suggested by egressd. Nothing that was refused or audited needs a new rule."}
 	}
 	if p.base.Inspect.Value && len(p.added.Rules[policy.AllowList]) > 0 {
-		remarks = append(remarks, "Left out: QUIC to the new names, which are now inspected. List in opaque any whose client pins its certificate.")
+		remarks = append(remarks, "Suggested by egressd. The new hosts will be inspected, which refuses QUIC. If a client pins its certificate, add its host to opaque.")
 	}
 	if b.missed > 0 {
 		remarks = append(remarks, "Left out: "+printable.Plural(b.missed, "event")+" lost in a flood, so the list may be short.")
