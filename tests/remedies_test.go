@@ -97,7 +97,7 @@ func TestRootsRemedyIsForTheFileThatAnEndedRunHad(t *testing.T) {
 func TestExplainInsideARunAnswersForNoOtherPolicy(t *testing.T) {
 	l := lab.New(t)
 	inside := l.Egressd("run", "--allow", "a.test", "--", "egressd", "explain", "a.test")
-	wantSilentOn(t, inside, "deny (unlisted)")
+	wantSilentOn(t, inside.Exits(2).Says("from inside a guard"), "deny (unlisted)")
 }
 
 func TestReloadCoversEveryGuard(t *testing.T) {
@@ -111,4 +111,5 @@ func TestReloadCoversEveryGuard(t *testing.T) {
 	l.Write(guard.File, allow("b.test"))
 	l.Egressd("reload").OK().Says("machine: + allow a.test", guard.Name+": + allow b.test")
 	l.Egressd("reload", "--cgroup", "once").Exits(2).Says("read only once")
+	l.Egressd("reload", "--cgroup", "ended").Exits(2).Says("no guard that is running is named ended")
 }

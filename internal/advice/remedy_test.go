@@ -134,6 +134,14 @@ func TestCertificateNoteNamesTheProgramsSetting(t *testing.T) {
 	}
 }
 
+func TestASocketThatSystemdHoldsIsNotCalledSystemds(t *testing.T) {
+	for holder, want := range map[string]string{"systemd": "that local service is outside", "tmux": "tmux is outside"} {
+		if got := Note(event.Event{Reason: policy.ReasonUnixSocket, Proto: policy.Unix, Host: "/run/a.sock", Holder: holder}); !strings.HasPrefix(got, want) {
+			t.Errorf("%s: %s", holder, got)
+		}
+	}
+}
+
 func TestNoRemedy(t *testing.T) {
 	for name, e := range map[string]event.Event{
 		"floor":              refusal(policy.ReasonFloor, policy.TCP, "", "169.254.77.5", 80),
