@@ -11,58 +11,66 @@ import (
 	"github.com/egressd/egressd/policy"
 )
 
-// nameLimit is what one rule says of a whole name, or with a leading dot of the names below one.
+// nameLimit is what one rule says of a whole name, or of the names below one. A long deny list has
+// one for each rule, so it is small and holds no pointer.
 type nameLimit struct {
-	text  string
-	hash  uint64
-	spans policy.Spans
+	hash uint64 // of the name, with a leading dot for those below it
+	set  Set
 }
 
 // compileNameLimits returns the rules that deny or inspect names, in the form that bpf/names.h
 // describes. They serve hellos whose name has no grant.
 func compileNameLimits(p *policy.Policy, sets *setCache) (ruleTable, error) {
 	var plain, globs []nameLimit
+	globTexts := map[uint64]string{}
+	add := func(text string, set Set) {
+		if limit := (nameLimit{hashName(text), set}); strings.Contains(text, "*") {
+			globs, globTexts[limit.hash] = append(globs, limit), text
+		} else {
+			plain = append(plain, limit)
+		}
+	}
 	for pattern, spans := range p.NameLimits() {
-		list := &plain
-		if strings.Contains(pattern.Base, "*") {
-			list = &globs
+		set, err := sets.of(spans)
+		if err != nil {
+			return nil, err
 		}
 		if pattern.Scope != policy.Subdomains {
-			*list = append(*list, nameLimit{pattern.Base, hashName(pattern.Base), spans})
+			add(pattern.Base, set)
 		}
 		if pattern.Scope != policy.Exact {
-			*list = append(*list, nameLimit{"." + pattern.Base, hashName("." + pattern.Base), spans})
+			add("."+pattern.Base, set)
 		}
 	}
 	table := make(ruleTable, 0, len(plain))
-	err := eachMerged(plain, sets, func(limit nameLimit, set Set) {
-		table = append(table, ruleEntry{toNameKey(bpf.GuardRuleKindRULE_NAME, limit.hash), bpf.GuardRule{Set: uint64(set)}})
+	err := eachMerged(plain, sets, func(limit nameLimit) {
+		table = append(table, ruleEntry{toNameKey(bpf.GuardRuleKindRULE_NAME, limit.hash), bpf.GuardRule{Set: uint64(limit.set)}})
 	})
 	if err != nil {
 		return nil, err
 	}
 	var letters ruleTable
-	err = eachMerged(globs, sets, func(limit nameLimit, set Set) { letters = appendGlob(letters, limit.text, set) })
+	err = eachMerged(globs, sets, func(limit nameLimit) { letters = appendGlob(letters, globTexts[limit.hash], limit.set) })
 	return append(table, letters...), err
 }
 
 // eachMerged visits each hash once, in order, with the set of all that the limits say of it.
-func eachMerged(limits []nameLimit, sets *setCache, visit func(nameLimit, Set)) error {
+func eachMerged(limits []nameLimit, sets *setCache, visit func(nameLimit)) (err error) {
 	slices.SortFunc(limits, func(a, b nameLimit) int { return cmp.Compare(a.hash, b.hash) })
 	for len(limits) > 0 {
 		limit := limits[0]
 		var more []policy.Span
 		for limits = limits[1:]; len(limits) > 0 && limits[0].hash == limit.hash; limits = limits[1:] {
-			more = append(more, limits[0].spans...)
+			if limits[0].set != limit.set {
+				more = append(more, sets.spans[limits[0].set]...)
+			}
 		}
 		if more != nil {
-			limit.spans = policy.MergeSpans(append(more, limit.spans...))
+			if limit.set, err = sets.of(policy.MergeSpans(append(more, sets.spans[limit.set]...))); err != nil {
+				return err
+			}
 		}
-		set, err := sets.of(limit.spans)
-		if err != nil {
-			return err
-		}
-		visit(limit, set)
+		visit(limit)
 	}
 	return nil
 }

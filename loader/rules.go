@@ -54,6 +54,7 @@ func compareRules(a, b ruleEntry) int {
 type setCache struct {
 	acquire func(policy.Spans) (Set, error)
 	known   map[spansIdentity]Set
+	spans   map[Set]policy.Spans // what each of those stands for
 }
 
 type spansIdentity struct {
@@ -66,18 +67,18 @@ func (c *setCache) of(spans policy.Spans) (set Set, err error) {
 		return 0, nil
 	}
 	if c.known == nil {
-		c.known = map[spansIdentity]Set{}
+		c.known, c.spans = map[spansIdentity]Set{}, map[Set]policy.Spans{}
 	}
 	identity := spansIdentity{&spans[0], len(spans)}
 	if set = c.known[identity]; set == 0 {
 		set, err = c.acquire(spans)
-		c.known[identity] = set
+		c.known[identity], c.spans[set] = set, spans
 	}
 	return set, err
 }
 
 // compileRanges links each range to the next wider one, so that the kernel can visit all that hold
-// an address.
+// an address. The ranges come in the order of a ruleTable.
 func compileRanges(ranges []policy.Range, sets *setCache) (ruleTable, error) {
 	table := make(ruleTable, 0, len(ranges))
 	var wider []netip.Prefix
@@ -96,7 +97,6 @@ func compileRanges(ranges []policy.Range, sets *setCache) (ruleTable, error) {
 		table = append(table, ruleEntry{toRuleKey(r.Prefix), rule})
 		wider = append(wider, r.Prefix)
 	}
-	slices.SortFunc(table, compareRules)
 	return table, nil
 }
 

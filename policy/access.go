@@ -77,21 +77,21 @@ type Range struct {
 // An address has the merged Access of every range that holds it.
 func (p *Policy) Ranges() []Range {
 	known := map[shape]Spans{}
-	ranges := make([]Range, 0, len(p.index.addresses))
-	for prefix, entries := range p.index.addresses {
-		if len(entries) > 1 {
-			ranges = append(ranges, Range{prefix, spansOf(entries)})
-			continue
+	ranges := make([]Range, 0, len(p.index.ipv4)+len(p.index.ipv6))
+	for _, table := range []rangeTable{p.index.ipv4, p.index.ipv6} {
+		for prefix, entries := range table.each() {
+			if len(entries) > 1 {
+				ranges = append(ranges, Range{prefix, spansOf(entries)})
+				continue
+			}
+			spans, found := known[entries[0].shape()]
+			if !found {
+				spans = spansOf(entries)
+				known[entries[0].shape()] = spans
+			}
+			ranges = append(ranges, Range{prefix, spans})
 		}
-		like := entries[0].shape()
-		if known[like] == nil {
-			known[like] = spansOf(entries)
-		}
-		ranges = append(ranges, Range{prefix, known[like]})
 	}
-	slices.SortFunc(ranges, func(a, b Range) int {
-		return cmp.Or(a.Prefix.Addr().Compare(b.Prefix.Addr()), a.Prefix.Bits()-b.Prefix.Bits())
-	})
 	return ranges
 }
 
@@ -122,7 +122,7 @@ func SharedSpans(names []Spans) Spans {
 func spansOf(entries []entry) Spans {
 	var spans []Span
 	for _, e := range entries {
-		spans = append(spans, e.spans()...)
+		spans = e.appendSpans(spans)
 	}
 	return flatten(spans, mergeAll)
 }

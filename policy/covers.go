@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"iter"
 	"net/netip"
 	"slices"
 	"strings"
@@ -138,43 +137,5 @@ func (r Rule) sharesHosts(other *Rule) bool {
 		return mine.Matches(theirs.Base)
 	default:
 		return Pattern{mine.Suffix(), Tree}.Matches(theirs.Suffix()) || Pattern{theirs.Suffix(), Tree}.Matches(mine.Suffix())
-	}
-}
-
-// RuleIndex finds the rules that may cover a rule without comparing it with all of them.
-type RuleIndex struct{ index *index }
-
-// NewRuleIndex returns an empty index with room for size rules.
-func NewRuleIndex(size int) RuleIndex { return RuleIndex{newIndex(size)} }
-
-// Add indexes rules, which must stay where they are.
-func (x RuleIndex) Add(list List, rules []Rule) {
-	for i := range rules {
-		x.index.add(&rules[i], role(list))
-	}
-}
-
-// Around yields the rules for the same domain or range as rule, or for one above it. Whatever
-// covers rule is among them, and of two rules that overlap, one is around the other.
-func (x RuleIndex) Around(rule *Rule) iter.Seq[Listed] {
-	buckets := [][]entry{x.index.forSocket(rule.Path)}
-	for _, prefix := range rule.prefixes() {
-		for _, bits := range x.index.lengths {
-			if outer, err := prefix.Addr().Prefix(bits); err == nil && bits <= prefix.Bits() {
-				buckets = append(buckets, x.index.addresses[outer])
-			}
-		}
-	}
-	for suffix, more := rule.Pattern.Suffix(), rule.Kind == NameRule; more; _, suffix, _ = strings.Cut(suffix, ".") {
-		buckets, more = append(buckets, x.index.names[suffix]), suffix != ""
-	}
-	return func(yield func(Listed) bool) {
-		for _, bucket := range buckets {
-			for _, e := range bucket {
-				if !yield(Listed{e.rule, List(e.role)}) {
-					return
-				}
-			}
-		}
 	}
 }

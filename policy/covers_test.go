@@ -20,8 +20,7 @@ func TestCoversAgreesWithDecide(t *testing.T) {
 			_ = layer.Add(list, text, policy.Source{}) // "*" cannot be allowed
 		}
 		rules := layer.Rules[list]
-		index := policy.NewRuleIndex(len(rules))
-		index.Add(list, rules)
+		index := policy.NewRuleIndex(list, rules)
 		reach := make([][]policy.Target, len(rules))
 		for i := range rules {
 			var alone policy.Layer

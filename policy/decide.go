@@ -48,18 +48,28 @@ type Decision struct {
 // Decide is the one matcher: the DNS filter, the relay and explain all call it.
 // A Unix target is taken to be a socket that is held outside the guard.
 func (p *Policy) Decide(t Target) Decision {
-	q := p.newQuestion(t)
-	for i, try := range [...]func(*question) (Decision, bool){
-		(*question).floor, (*question).denyList, (*question).privateTier, (*question).allowList,
-	} {
-		if decision, decided := try(&q); decided {
-			decision.Step = Step(i + 1)
-			return p.dated(q.inspected(decision))
-		}
-	}
-	decision := q.otherwise()
-	decision.Step = StepOtherwise
+	var room [usualEntries]entry
+	q := p.newQuestion(&t, room[:])
+	decision, step := q.decide()
+	decision.Step = step
 	return p.dated(q.inspected(decision))
+}
+
+// decide is the order of decision.
+func (q *question) decide() (Decision, Step) {
+	if decision, decided := q.floor(); decided {
+		return decision, StepFloor
+	}
+	if decision, decided := q.denyList(); decided {
+		return decision, StepDeny
+	}
+	if decision, decided := q.privateTier(); decided {
+		return decision, StepPrivate
+	}
+	if decision, decided := q.allowList(); decided {
+		return decision, StepAllow
+	}
+	return q.otherwise(), StepOtherwise
 }
 
 func (q *question) floor() (Decision, bool) {
@@ -159,8 +169,9 @@ func (q *question) otherwise() Decision {
 // nearMiss tells a host that no rule opens from one that is open in another way.
 func (q *question) nearMiss() Reason {
 	reason := ReasonUnlisted
+	var room [mostSpans]Span
 	for _, e := range q.entries {
-		for _, span := range e.spans() {
+		for _, span := range e.appendSpans(room[:0]) {
 			if !span.Access.admits(TCP) {
 				continue
 			}
@@ -182,9 +193,9 @@ func (p *Policy) Reachable(name string, addr netip.Addr) Decision {
 	if first.Verdict != Deny {
 		return first
 	}
-	q := p.newQuestion(probe)
+	q := p.newQuestion(new(probe), nil)
 	for _, inner := range embedded(q.Addr) {
-		q.entries = append(q.entries, p.index.forAddress(inner)...)
+		q.entries = p.index.appendForAddress(q.entries, inner)
 	}
 	for _, e := range q.entries {
 		for _, span := range e.spans() {

@@ -68,10 +68,11 @@ func pairHosts(these, those []Listed, pair func(this, that Listed)) {
 	if len(these) == 0 {
 		return
 	}
-	x := RuleIndex{newIndex(len(those))}
+	x := RuleIndex{newIndex()}
 	for _, that := range those {
 		x.index.add(that.Rule, role(that.List))
 	}
+	x.index.finish()
 	for _, this := range these {
 		for that := range x.Around(this.Rule) {
 			if this.sharesHosts(that.Rule) {
@@ -83,11 +84,10 @@ func pairHosts(these, those []Listed, pair func(this, that Listed)) {
 
 // namedRules returns the layers' and the presets' rules for names, if any of them is a request rule.
 func (p *Policy) namedRules() (named []Listed) {
-	lists := append(slices.Clone(p.Rules[:]), p.presets)
-	if !slices.ContainsFunc(lists, func(rules []Rule) bool { return slices.ContainsFunc(rules, Rule.IsRequest) }) {
+	if !p.hasRequestRules {
 		return nil
 	}
-	for i, rules := range lists {
+	for i, rules := range append(slices.Clone(p.Rules[:]), p.presets) {
 		for j := range rules {
 			if rules[j].Kind == NameRule {
 				named = append(named, Listed{&rules[j], List(i % len(Lists))}) // the presets' are allow rules
@@ -100,7 +100,7 @@ func (p *Policy) namedRules() (named []Listed) {
 func (p *Policy) shadowed() (findings []Finding) {
 	for i := range p.Rules[AllowList] {
 		rule := &p.Rules[AllowList][i]
-		if rule.IsRequest() || rule.opensBeyondTheWeb() {
+		if !p.Inspect.Value || rule.IsRequest() || rule.opensBeyondTheWeb() {
 			continue
 		}
 		if narrow := p.firstFor(rule.Pattern.Base, Rule.IsNarrowPreset); narrow != nil {
@@ -119,8 +119,8 @@ func (p *Policy) shadowed() (findings []Finding) {
 }
 
 func (p *Policy) firstFor(name string, wanted func(Rule) bool) *Rule {
-	for _, e := range p.index.forName(name) {
-		if wanted(*e.rule) {
+	for e := range p.index.names.above(name) {
+		if wanted(*e.rule) && e.rule.Pattern.Matches(name) {
 			return e.rule
 		}
 	}

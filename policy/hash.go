@@ -3,8 +3,8 @@ package policy
 import (
 	"crypto/sha256"
 	"encoding/hex"
-	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -13,7 +13,7 @@ import (
 func (p *Policy) Hash() string { return p.hash() }
 
 func (p *Policy) computeHash() string {
-	var lines []string
+	lines := make([]string, 0, p.RuleCount())
 	for _, setting := range p.WithPause(0).settings() {
 		lines = append(lines, setting[0]+" "+setting[1])
 	}
@@ -21,10 +21,12 @@ func (p *Policy) computeHash() string {
 	for _, list := range Lists {
 		lists[list.String()] = p.Rules[list]
 	}
+	var line []byte
 	for label, rules := range lists {
-		for _, rule := range rules {
-			if rule.Until == 0 {
-				lines = append(lines, label+" "+rule.String())
+		for i := range rules {
+			if rules[i].Until == 0 {
+				line = rules[i].AppendTo(append(append(line[:0], label...), ' '))
+				lines = append(lines, string(line))
 			}
 		}
 	}
@@ -42,8 +44,9 @@ func (p *Policy) computeHash() string {
 	}
 	slices.Sort(lines)
 	sum := sha256.New()
-	for _, line := range slices.Compact(lines) {
-		fmt.Fprintf(sum, "%d %s", len(line), line)
+	for _, text := range slices.Compact(lines) {
+		line = append(append(strconv.AppendInt(line[:0], int64(len(text)), 10), ' '), text...)
+		sum.Write(line)
 	}
 	return hex.EncodeToString(sum.Sum(nil))
 }

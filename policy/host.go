@@ -22,7 +22,7 @@ var lookupProfile = idna.New(idna.MapForLookup(), idna.StrictDomainName(false), 
 
 // ParseHost folds any spelling of a host to one form. Exactly one of name and addr is set.
 func ParseHost(text string) (name string, addr netip.Addr, err error) {
-	if strings.ContainsAny(text, ":[") {
+	if strings.IndexByte(text, ':') >= 0 || strings.IndexByte(text, '[') >= 0 {
 		addr, err = parseIPv6(text)
 		return "", addr, err
 	}
@@ -33,11 +33,11 @@ func ParseHost(text string) (name string, addr netip.Addr, err error) {
 		addr, err = parseIPv4(name)
 		return "", addr, err
 	}
-	return name, addr, checkName(name, false)
+	return name, addr, checkName(name, labelBytes)
 }
 
 // IsHostName reports whether name is a host name in folded form.
-func IsHostName(name string) bool { return checkName(name, false) == nil }
+func IsHostName(name string) bool { return checkName(name, labelBytes) == nil }
 
 // FoldAddr maps the spellings of one destination to one value: a mapped address is its IPv4
 // address, and Linux takes the unspecified address for loopback.
@@ -54,6 +54,9 @@ func FoldAddr(addr netip.Addr) netip.Addr {
 var loopback4 = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 
 func foldName(text string) (string, error) {
+	if foldedBytes.holdsAll(text) {
+		return strings.TrimSuffix(text, "."), nil
+	}
 	if strings.ContainsFunc(text, func(r rune) bool { return r >= utf8.RuneSelf }) {
 		ascii, err := lookupProfile.ToASCII(text)
 		if err != nil || !utf8.ValidString(text) {
@@ -64,51 +67,48 @@ func foldName(text string) (string, error) {
 	return strings.TrimSuffix(strings.ToLower(text), "."), nil
 }
 
-func checkName(name string, wildcards bool) error {
+// checkName returns why name is not a run of labels that hold only the allowed bytes, or nil.
+func checkName(name string, allowed *byteSet) error {
 	if name == "" {
 		return errors.New("the host is missing")
 	}
 	if len(name) > MaxNameLength {
 		return fmt.Errorf("the name is longer than %d characters", MaxNameLength)
 	}
-	for label := range strings.SplitSeq(name, ".") {
-		if err := checkLabel(label, wildcards); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func checkLabel(label string, wildcards bool) error {
-	switch {
-	case label == "":
-		return errors.New("the name has an empty label: remove the extra dot")
-	case len(label) > maxLabelLength:
-		return fmt.Errorf("a label is longer than %d characters", maxLabelLength)
-	case strings.Contains(label, "*") && strings.HasPrefix(label, "xn--"):
-		return errors.New("a wildcard cannot stand inside an international label")
-	}
-	for _, c := range label {
-		ordinary := c >= 'a' && c <= 'z' || c >= '0' && c <= '9' || c == '-' || c == '_'
-		if !ordinary && (c != '*' || !wildcards) {
+	for {
+		end := allowed.span(name)
+		switch label := name[:end]; {
+		case end < len(name) && name[end] != '.':
+			c, _ := utf8.DecodeRuneInString(name[end:])
 			return fmt.Errorf("a host name cannot hold %q", c)
+		case label == "":
+			return errors.New("the name has an empty label: remove the extra dot")
+		case len(label) > maxLabelLength:
+			return fmt.Errorf("a label is longer than %d characters", maxLabelLength)
+		case strings.HasPrefix(label, "xn--") && strings.Contains(label, "*"):
+			return errors.New("a wildcard cannot stand inside an international label")
+		case end == len(name):
+			return nil
 		}
+		name = name[end+1:]
 	}
-	return nil
 }
 
 // endsInNumber is the URL standard's test for a host that clients read as an IPv4 address.
 func endsInNumber(name string) bool {
 	last := name[strings.LastIndexByte(name, '.')+1:]
-	if digits, isHex := strings.CutPrefix(last, "0x"); isHex {
-		return strings.Trim(digits, "0123456789abcdef") == ""
+	if number, isHex := strings.CutPrefix(last, "0x"); isHex {
+		return hexBytes.holdsAll(number)
 	}
-	return last != "" && strings.Trim(last, "0123456789") == ""
+	return last != "" && digitBytes.holdsAll(last)
 }
 
 // parseIPv4 reads what inet_aton reads: one to four numbers, of which the last fills the
 // remaining bytes.
 func parseIPv4(text string) (netip.Addr, error) {
+	if addr, err := netip.ParseAddr(text); err == nil {
+		return addr, nil
+	}
 	parts := strings.Split(text, ".")
 	var value uint64
 	for i, part := range parts {
@@ -126,8 +126,8 @@ func parseIPv4(text string) (netip.Addr, error) {
 }
 
 func parseNumber(text string, bits int) (uint64, error) {
-	if digits, isHex := strings.CutPrefix(text, "0x"); isHex {
-		return strconv.ParseUint("0"+digits, 16, bits)
+	if number, isHex := strings.CutPrefix(text, "0x"); isHex {
+		return strconv.ParseUint("0"+number, 16, bits)
 	}
 	if strings.HasPrefix(text, "0") {
 		return strconv.ParseUint(text, 8, bits)
@@ -149,6 +149,9 @@ func parseIPv6(text string) (netip.Addr, error) {
 // splitPort cuts ":port" from a host, a bracketed IPv6 address or a range. A bare IPv6
 // address has no port.
 func splitPort(text string) (host, port string, hasPort bool) {
+	if strings.IndexByte(text, ':') < 0 {
+		return text, "", false
+	}
 	afterAddress := strings.LastIndexAny(text, "]/") + 1
 	if strings.Count(text[afterAddress:], ":") != 1 {
 		return text, "", false

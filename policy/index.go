@@ -4,7 +4,6 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
-	"strings"
 )
 
 // role is what a rule does: one of the lists, naming the proxy, or asking for inspection.
@@ -26,55 +25,66 @@ type entry struct {
 	byName bool
 }
 
-func (e entry) opensExactly() bool {
-	return e.role != denies && e.role != inspects && !e.rule.Pattern.IsWildcard()
-}
-
-// index finds the rules for a host in time that does not grow with their number.
+// index finds the rules for a host without going through the others. Call finish after add, and
+// before any search.
 type index struct {
-	names     map[string][]entry // by Pattern.Suffix
-	addresses map[netip.Prefix][]entry
-	lengths   []int // of the keys of addresses
-	sockets   map[string][]entry
-	exact     []string
-	// isClone says that another index shares the entries.
-	isClone bool
+	names      nameTable
+	ipv4, ipv6 rangeTable
+	sockets    map[string][]entry
 }
 
-func newIndex(size int) *index {
-	return &index{
-		names:     make(map[string][]entry, size),
-		addresses: map[netip.Prefix][]entry{},
-		sockets:   map[string][]entry{},
+// newIndex returns an empty index with room for lists, which spares a long one much copying.
+func newIndex(lists ...[]Rule) *index {
+	var names, ipv4, ipv6 int
+	for _, rules := range lists {
+		for i := range rules {
+			switch addr := rules[i].Prefix.Addr(); {
+			case addr.Is4():
+				ipv4++
+			case addr.Is6():
+				ipv6++
+			default:
+				names++
+			}
+		}
 	}
+	return &index{newNameTable(names), make(rangeTable, 0, ipv4), make(rangeTable, 0, ipv6), map[string][]entry{}}
+}
+
+// indexOf returns a finished index of rules that all have one role.
+func indexOf(as role, lists ...[]Rule) *index {
+	x := newIndex(lists...)
+	for _, rules := range lists {
+		for i := range rules {
+			x.add(&rules[i], as)
+		}
+	}
+	x.finish()
+	return x
 }
 
 // clone returns an index that can be added to while x is in use.
 func (x *index) clone() *index {
-	return &index{
-		names: maps.Clone(x.names), addresses: maps.Clone(x.addresses), sockets: maps.Clone(x.sockets),
-		lengths: slices.Clip(x.lengths), exact: slices.Clip(x.exact), isClone: true,
+	sockets := maps.Clone(x.sockets)
+	for path, entries := range sockets {
+		sockets[path] = slices.Clip(entries)
 	}
-}
-
-// own returns entries in a form that is safe to append to.
-func (x *index) own(entries []entry) []entry {
-	if x.isClone {
-		return slices.Clip(entries)
-	}
-	return entries
+	return &index{x.names.clone(), slices.Clone(x.ipv4), slices.Clone(x.ipv6), sockets}
 }
 
 func (x *index) add(rule *Rule, as role) {
-	if rule.Kind == SocketRule {
-		x.sockets[rule.Path] = append(x.own(x.sockets[rule.Path]), entry{rule: rule, role: as})
-		return
-	}
-	for _, prefix := range rule.prefixes() {
-		x.addAddress(prefix, entry{rule: rule, role: as})
-	}
-	if rule.Kind == NameRule && !rule.namesLoopback() {
-		x.addName(entry{rule: rule, role: as, byName: true})
+	switch rule.Kind {
+	case SocketRule:
+		x.sockets[rule.Path] = append(x.sockets[rule.Path], entry{rule: rule, role: as})
+	case AddressRule:
+		x.addAddress(rule.Prefix, entry{rule: rule, role: as})
+	default:
+		for _, prefix := range rule.prefixes() {
+			x.addAddress(prefix, entry{rule: rule, role: as})
+		}
+		if !rule.namesLoopback() {
+			x.names.add(entry{rule: rule, role: as, byName: true})
+		}
 	}
 }
 
@@ -82,42 +92,38 @@ func (x *index) addAddress(prefix netip.Prefix, e entry) {
 	if e.role == allows && IsPrivate(prefix) {
 		e.role = exempts
 	}
-	x.addresses[prefix] = append(x.own(x.addresses[prefix]), e)
-	if !slices.Contains(x.lengths, prefix.Bits()) {
-		x.lengths = append(x.lengths, prefix.Bits())
-	}
+	x.rangesOf(prefix.Addr()).add(prefix, e)
 }
 
-func (x *index) addName(e entry) {
-	suffix := e.rule.Pattern.Suffix()
-	known := x.names[suffix]
-	if e.role != proxies && e.opensExactly() && !slices.ContainsFunc(known, entry.opensExactly) {
-		x.exact = append(x.exact, suffix)
-	}
-	x.names[suffix] = append(x.own(known), e)
+func (x *index) finish() {
+	x.ipv4.sort()
+	x.ipv6.sort()
 }
 
-// forName returns the entries that match a name, those with the longest suffix first.
-func (x *index) forName(name string) []entry {
-	var found []entry
-	for suffix, more := name, name != ""; more; {
-		for _, e := range x.names[suffix] {
-			if e.rule.Pattern.Matches(name) {
-				found = append(found, e)
-			}
+func (x *index) rangesOf(addr netip.Addr) *rangeTable {
+	if addr.Is4() {
+		return &x.ipv4
+	}
+	return &x.ipv6
+}
+
+// appendForName appends the entries that match a name, those with the longest suffix first.
+func (x *index) appendForName(found []entry, name string) []entry {
+	if name == "" {
+		return found
+	}
+	for e := range x.names.above(name) {
+		if e.rule.Pattern.Matches(name) {
+			found = append(found, e)
 		}
-		more = suffix != ""
-		_, suffix, _ = strings.Cut(suffix, ".")
 	}
 	return found
 }
 
-func (x *index) forAddress(addr netip.Addr) []entry {
-	var found []entry
-	for _, bits := range x.lengths {
-		if prefix, err := addr.Prefix(bits); err == nil {
-			found = append(found, x.addresses[prefix]...)
-		}
+// appendForAddress appends the entries whose ranges hold an address, the narrowest first.
+func (x *index) appendForAddress(found []entry, addr netip.Addr) []entry {
+	for e := range x.rangesOf(addr).around(single(addr)) {
+		found = append(found, e)
 	}
 	return found
 }

@@ -15,7 +15,7 @@ type inspection struct {
 }
 
 func (p *Policy) buildInspection() error {
-	p.opaque, p.quiet = indexOf(p.Opaque), indexOf(p.Quiet)
+	p.opaque, p.quiet = indexOf(denies, p.Opaque), indexOf(denies, p.Quiet) // they reach as far as deny rules do
 	p.services = map[string]Service{}
 	var problems []error
 	for _, secret := range p.Secrets {
@@ -24,30 +24,26 @@ func (p *Policy) buildInspection() error {
 	return errors.Join(problems...)
 }
 
-// indexOf indexes rules that only match. They reach as far as deny rules do.
-func indexOf(rules []Rule) *index {
-	x := newIndex(len(rules))
-	for i := range rules {
-		x.add(&rules[i], denies)
-	}
-	return x
-}
-
 // IsOpaque reports whether opaque lists a folded name at that port. Such a name is inspected only
 // if a request rule or a secret is for it, and never for sharing an address with another.
 func (p *Policy) IsOpaque(name string, port uint16) bool {
-	return slices.ContainsFunc(p.opaque.forName(name), func(e entry) bool { return e.rule.namesPort(name, port) })
+	for e := range p.opaque.names.above(name) {
+		if e.rule.namesPort(name, port) {
+			return true
+		}
+	}
+	return false
 }
 
 // Inspects reports whether the daemon reads the requests to a folded name at a port, if any pass.
 func (p *Policy) Inspects(name string, port uint16) bool {
 	target := Target{Proto: TCP, Port: port}
-	return slices.ContainsFunc(p.current(p.entriesFor(name)), func(e entry) bool { return e.access(target).Inspect })
+	return slices.ContainsFunc(p.current(p.entriesFor(name)), func(e entry) bool { return e.access(&target).Inspect })
 }
 
 // IsQuiet reports whether quiet lists the target, whose refusal is then expected.
 func (p *Policy) IsQuiet(t Target) bool {
-	entries := append(p.quiet.forName(t.Host), p.quiet.forAddress(FoldAddr(t.Addr))...)
+	entries := p.quiet.appendForAddress(p.quiet.appendForName(nil, t.Host), FoldAddr(t.Addr))
 	if t.Proto == Unix {
 		entries = p.quiet.forSocket(foldSocketPath(t.Host))
 	}
@@ -55,19 +51,21 @@ func (p *Policy) IsQuiet(t Target) bool {
 		if e.rule.IsRequest() {
 			return e.deniesRequest(t)
 		}
-		return t.Proto == DNS || e.access(t).Deny
+		return t.Proto == DNS || e.access(&t).Deny
 	})
 }
 
 // entriesFor returns the entries that match a name, and one for each reason to inspect it.
-func (p *Policy) entriesFor(name string) []entry {
-	entries := p.index.forName(name)
-	inspect := func(rule *Rule) { entries = append(entries, entry{rule: rule, role: inspects, byName: true}) }
+func (p *Policy) entriesFor(name string) []entry { return p.entriesIn(nil, name) }
+
+// entriesIn is entriesFor with room for the result.
+func (p *Policy) entriesIn(room []entry, name string) []entry {
+	entries := p.index.appendForName(room[:0], name)
 	listed := entries
 	for _, secret := range p.secrets {
 		for i := range secret.Hosts {
 			if secret.Hosts[i].Pattern.Matches(name) {
-				inspect(&secret.Hosts[i])
+				entries = append(entries, inspectEntry(&secret.Hosts[i]))
 			}
 		}
 	}
@@ -76,13 +74,15 @@ func (p *Policy) entriesFor(name string) []entry {
 			continue // it asks for inspection itself
 		}
 		if port, isHTTPS := e.httpsPort(); isHTTPS && p.Inspect.Value && !p.IsOpaque(name, port.First) {
-			inspect(httpsOn(port))
+			entries = append(entries, inspectEntry(httpsOn(port)))
 		} else if e.opensOneTLSPort() && p.HasSecret(name, e.rule.Ports.First) {
-			inspect(e.rule)
+			entries = append(entries, inspectEntry(e.rule))
 		}
 	}
 	return entries
 }
+
+func inspectEntry(rule *Rule) entry { return entry{rule: rule, role: inspects, byName: true} }
 
 var usualHTTPS = Rule{Scheme: TLS, Ports: onePort(HTTPSPort)}
 

@@ -1,7 +1,12 @@
 package policy
 
+import "time"
+
 // This file gives a rule its meaning: which ports it covers, and how each is checked. Both
 // Decide and the kernel's tables are built on entry.spans.
+
+// mostSpans is room for the spans of any one entry.
+const mostSpans = 8
 
 // spans returns what one entry says. They may overlap.
 func (e entry) spans() []Span { return e.appendSpans(nil) }
@@ -29,10 +34,23 @@ func (e entry) appendSpans(spans []Span) []Span {
 	}
 }
 
+// shape is all that an entry's spans depend on. A long list has few.
+type shape struct {
+	until             time.Duration
+	ports             PortRange
+	role              role
+	scheme            Proto
+	byName, isRequest bool
+}
+
+func (e entry) shape() shape {
+	return shape{e.rule.Until, e.rule.Ports, e.role, e.rule.Scheme, e.byName, e.rule.IsRequest()}
+}
+
 // access returns what one entry says about the target's port. It allocates nothing, as the relay
 // decides on every request.
-func (e entry) access(t Target) Access {
-	var room [12]Span
+func (e entry) access(t *Target) Access {
+	var room [mostSpans]Span
 	return Spans(e.appendSpans(room[:0])).At(t.Proto.Transport(), t.Port)
 }
 

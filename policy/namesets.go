@@ -5,7 +5,6 @@ import (
 	"iter"
 	"slices"
 	"strings"
-	"time"
 )
 
 // NameClassifier returns a function that appends a name's class to key. Names of one class match
@@ -15,7 +14,7 @@ func (p *Policy) NameClassifier() func(key []byte, name string) []byte {
 	for _, secret := range p.secrets {
 		secretHosts = append(secretHosts, secret.Hosts...)
 	}
-	classifiers := [...]func([]byte, string) []byte{p.index.classifier(), p.opaque.classifier(), indexOf(secretHosts).classifier()}
+	classifiers := [...]func([]byte, string) []byte{p.index.classifier(), p.opaque.classifier(), indexOf(denies, secretHosts).classifier()}
 	return func(key []byte, name string) []byte {
 		for _, classify := range classifiers {
 			key = append(classify(key, name), '|')
@@ -27,26 +26,28 @@ func (p *Policy) NameClassifier() func(key []byte, name string) []byte {
 // classifier names the entries that match by their suffix and their place there. It leaves out
 // "*", which matches every name.
 func (x *index) classifier() func(key []byte, name string) []byte {
-	longest := 0
-	for suffix := range x.names {
-		longest = max(longest, len(suffix))
+	suffixless := slices.DeleteFunc(slices.Collect(x.names.at("")), func(e entry) bool { return e.rule.Pattern.Base == "" })
+	appendMatch := func(key []byte, suffix string, place int) []byte {
+		return binary.AppendUvarint(append(append(key, suffix...), 0), uint64(place)) //nolint:gosec // it is not negative
 	}
-	suffixless := slices.DeleteFunc(slices.Clone(x.names[""]), func(e entry) bool { return e.rule.Pattern.Base == "" })
-	appendMatches := func(key []byte, name, suffix string, entries []entry) []byte {
-		for i, e := range entries {
+	return func(key []byte, name string) []byte {
+		for start := max(0, len(name)-x.names.longest); start < len(name); start++ {
+			if start > 0 && name[start-1] != '.' {
+				continue
+			}
+			place := 0
+			for e := range x.names.at(name[start:]) {
+				if place++; e.rule.Pattern.Matches(name) {
+					key = appendMatch(key, name[start:], place)
+				}
+			}
+		}
+		for place, e := range suffixless {
 			if e.rule.Pattern.Matches(name) {
-				key = binary.AppendUvarint(append(append(key, suffix...), 0), uint64(i))
+				key = appendMatch(key, "", place)
 			}
 		}
 		return key
-	}
-	return func(key []byte, name string) []byte {
-		for start := max(0, len(name)-longest); start < len(name); start++ {
-			if start == 0 || name[start-1] == '.' {
-				key = appendMatches(key, name, name[start:], x.names[name[start:]])
-			}
-		}
-		return appendMatches(key, name, "", suffixless)
 	}
 }
 
@@ -56,54 +57,48 @@ func (x *index) classifier() func(key []byte, name string) []byte {
 func (p *Policy) NameLimits() iter.Seq2[Pattern, Spans] {
 	return func(yield func(Pattern, Spans) bool) {
 		known := map[shape]Spans{}
-		for _, e := range p.limitingEntries() {
-			like := e.shape()
-			if _, found := known[like]; !found {
-				known[like] = limitsIn(e.spans())
+		for e := range p.limitingEntries {
+			spans, found := known[e.shape()]
+			if !found {
+				spans = limitsIn(e.spans())
+				known[e.shape()] = spans
 			}
 			// "*" is an address rule too.
-			if spans := known[like]; spans != nil && e.rule.Pattern.Base != "" && !yield(e.rule.Pattern, spans) {
+			if spans != nil && e.rule.Pattern.Base != "" && !yield(e.rule.Pattern, spans) {
 				return
 			}
 		}
 	}
 }
 
-// limitingEntries returns every entry that entriesFor could return, and that denies or inspects.
-func (p *Policy) limitingEntries() (found []entry) {
-	inspect := func(rule *Rule) { found = append(found, entry{rule: rule, role: inspects, byName: true}) }
+// limitingEntries yields every entry that entriesFor could return, and that denies or inspects.
+func (p *Policy) limitingEntries(yield func(entry) bool) {
 	for _, secret := range p.secrets {
 		for i := range secret.Hosts {
-			inspect(&secret.Hosts[i])
-		}
-	}
-	for _, entries := range p.index.names {
-		for _, e := range entries {
-			pattern := e.rule.Pattern
-			if e.role == denies || e.rule.IsRequest() {
-				found = append(found, e)
-			}
-			if ports, isHTTPS := e.httpsPort(); isHTTPS && p.Inspect.Value && (pattern.IsWildcard() || !p.IsOpaque(pattern.Base, ports.First)) {
-				inspect(&Rule{Pattern: pattern, Scheme: TLS, Ports: ports})
-			} else if e.opensOneTLSPort() && p.HasSecret(strings.ReplaceAll(pattern.Base, "*", "x"), e.rule.Ports.First) {
-				inspect(e.rule)
+			if !yield(inspectEntry(&secret.Hosts[i])) {
+				return
 			}
 		}
 	}
-	return found
+	for _, e := range p.index.names.links {
+		if (e.role == denies || e.rule.IsRequest()) && !yield(e.entry) {
+			return
+		}
+		if rule := p.inspectionFor(e.entry); rule != nil && !yield(inspectEntry(rule)) {
+			return
+		}
+	}
 }
 
-// shape is all that an entry's spans depend on. A long list has few.
-type shape struct {
-	role      role
-	scheme    Proto
-	ports     PortRange
-	until     time.Duration
-	isRequest bool
-}
-
-func (e entry) shape() shape {
-	return shape{e.role, e.rule.Scheme, e.rule.Ports, e.rule.Until, e.rule.IsRequest()}
+// inspectionFor returns the part of an entry that inspect = true or a secret has inspected, or nil.
+func (p *Policy) inspectionFor(e entry) *Rule {
+	pattern := e.rule.Pattern
+	if ports, isHTTPS := e.httpsPort(); isHTTPS && p.Inspect.Value && (pattern.IsWildcard() || !p.IsOpaque(pattern.Base, ports.First)) {
+		return &Rule{Pattern: pattern, Scheme: TLS, Ports: ports}
+	} else if e.opensOneTLSPort() && p.HasSecret(strings.ReplaceAll(pattern.Base, "*", "x"), e.rule.Ports.First) {
+		return e.rule
+	}
+	return nil
 }
 
 func limitsIn(spans []Span) Spans {

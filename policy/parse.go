@@ -18,78 +18,91 @@ const (
 	maxRuleLength = 2048
 )
 
-var schemeWords = map[Proto]string{TLS: "https", HTTP: "http", TCP: "tcp", UDP: "udp"}
+var schemeWords = [...]string{TLS: "https", HTTP: "http", TCP: "tcp", UDP: "udp"}
 
 // ErrPath is the error of a rule whose method or path cannot be enforced as it is written.
 var ErrPath = errors.New("methods and paths need https:// or http:// and a host name, and take no query, as in GET https://example.com/docs")
 
 // ParseRule reads one rule, ignoring the space around it. Its error quotes the text.
-func ParseRule(text string) (Rule, error) {
+func ParseRule(text string) (rule Rule, err error) {
 	if len(text) > maxRuleLength {
 		return Rule{}, fmt.Errorf("%.40q...: a rule is at most %d bytes long", text, maxRuleLength)
 	}
 	text = strings.TrimSpace(text)
-	rule, err := parseRule(text)
-	if err != nil {
+	if err := rule.parse(text); err != nil {
 		return Rule{}, fmt.Errorf("%q: %w", text, err)
 	}
 	return rule, nil
 }
 
-func parseRule(text string) (rule Rule, err error) {
+// hostAndPortBytes cannot spell a method, a scheme, a path or a range.
+var hostAndPortBytes = setOf(labelCharacters + capitalLetters + "*+.:[]")
+
+func (r *Rule) parse(text string) (err error) {
 	if socket, found := cutSocketScheme(text); found {
-		rule.Kind = SocketRule
-		if rule.Path, err = parseSocketPath(socket); strings.HasPrefix(socket, "/") && strings.HasSuffix(socket, "/") {
-			rule.Path = strings.TrimSuffix(rule.Path, "/") + "/"
+		r.Kind = SocketRule
+		if r.Path, err = parseSocketPath(socket); strings.HasPrefix(socket, "/") && strings.HasSuffix(socket, "/") {
+			r.Path = strings.TrimSuffix(r.Path, "/") + "/"
 		}
-		return rule, err
+		return err
+	}
+	if hostAndPortBytes.holdsAll(text) {
+		return r.parseHostAndPorts(text)
 	}
 	methods, text := cutMethods(text)
 	text, urlPath := cutURLPath(text)
-	if rule, err = parseHostRule(text); err != nil || methods == "" && urlPath == "" {
-		return rule, err
+	if err = r.parseOrigin(text); err != nil || methods == "" && urlPath == "" {
+		return err
 	}
-	return rule, rule.narrow(methods, urlPath)
+	return r.narrow(methods, urlPath)
 }
 
-func parseHostRule(text string) (rule Rule, err error) {
+// parseOrigin reads "[scheme://]host[:ports]", where the host may be a range.
+func (r *Rule) parseOrigin(text string) (err error) {
 	if strings.ContainsFunc(text, unicode.IsSpace) || strings.Contains(text, ",") {
-		return rule, errors.New("a rule holds no space or comma: write each host as a rule of its own")
+		return errors.New("a rule holds no space or comma: write each host as a rule of its own")
 	}
 	if scheme, rest, found := strings.Cut(text, "://"); found {
-		if rule.Scheme, err = parseScheme(scheme); err != nil {
-			return rule, err
+		if r.Scheme, err = parseScheme(scheme); err != nil {
+			return err
 		}
 		text = strings.TrimSuffix(rest, "/")
 	}
 	if hasPath(text) {
-		return rule, ErrPath
+		return ErrPath
 	}
 	if strings.Contains(text, "@") {
-		return rule, errors.New("a rule has no user name or password: give the host alone")
+		return errors.New("a rule has no user name or password: give the host alone")
 	}
-	if len(text) <= len("65535") {
+	return r.parseHostAndPorts(text)
+}
+
+func (r *Rule) parseHostAndPorts(text string) (err error) {
+	if digitBytes.holdsAll(text) && len(text) <= len("65535") {
 		if port, err := parsePort(text); err == nil {
-			return rule, fmt.Errorf("a port needs its host, as in localhost:%d", port)
+			return fmt.Errorf("a port needs its host, as in localhost:%d", port)
 		}
 	}
 	host, ports, hasPorts := splitPort(text)
 	if hasPorts {
-		if rule.Ports, err = parsePorts(ports); err != nil {
-			return rule, err
+		if r.Ports, err = parsePorts(ports); err != nil {
+			return err
 		}
 	}
-	return rule, rule.parseHost(host)
+	return r.parseHost(host)
 }
+
+// lengthAndPortBytes are what can follow the "/" of a range.
+var lengthAndPortBytes = setOf(digits + "]:-*")
 
 // hasPath tells a URL's path or query from the length of an address range.
 func hasPath(text string) bool {
 	before, after, found := strings.Cut(text, "/")
 	if !found {
-		return strings.ContainsAny(text, "?#")
+		return strings.Contains(text, "?") || strings.Contains(text, "#")
 	}
 	_, addr, _ := ParseHost(strings.Trim(before, "[]"))
-	return !addr.IsValid() || after == "" || strings.Trim(after, "0123456789]:-*") != ""
+	return !addr.IsValid() || after == "" || !lengthAndPortBytes.holdsAll(after)
 }
 
 func (r *Rule) parseHost(host string) (err error) {
@@ -110,10 +123,8 @@ func (r *Rule) parseHost(host string) (err error) {
 	return err
 }
 
-var unbracket = strings.NewReplacer("[", "", "]", "")
-
 func parseRange(text string) (netip.Prefix, error) {
-	host, length, _ := strings.Cut(unbracket.Replace(text), "/")
+	host, length, _ := strings.Cut(strings.ReplaceAll(strings.ReplaceAll(text, "[", ""), "]", ""), "/")
 	_, addr, err := ParseHost(host)
 	if err != nil {
 		return netip.Prefix{}, err
@@ -136,8 +147,8 @@ func parseRange(text string) (netip.Prefix, error) {
 
 func parseScheme(text string) (Proto, error) {
 	for proto, word := range schemeWords {
-		if strings.EqualFold(text, word) {
-			return proto, nil
+		if word != "" && strings.EqualFold(text, word) {
+			return Proto(proto), nil //nolint:gosec // the table is indexed by Proto
 		}
 	}
 	return Other, fmt.Errorf("unknown scheme %q: use https, http, tcp or udp, or write host:port", text)

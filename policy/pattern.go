@@ -35,6 +35,8 @@ var privateTopLevels = []string{
 	"test", "example", "invalid", "localhost", "local", "internal", "intranet", "lan", "corp", "home",
 }
 
+var addressPatternBytes = setOf(digits + ".*")
+
 func parsePattern(text string) (Pattern, error) {
 	if text == "*" || text == "**" {
 		return Pattern{Scope: Tree}, nil
@@ -50,25 +52,28 @@ func parsePattern(text string) (Pattern, error) {
 	if pattern.Base, err = foldName(text); err != nil {
 		return pattern, err
 	}
-	if endsInNumber(pattern.Base) || strings.Trim(pattern.Base, "0123456789.*") == "" && strings.Count(pattern.Base, ".") > 0 {
+	if endsInNumber(pattern.Base) || addressPatternBytes.holdsAll(pattern.Base) && strings.Contains(pattern.Base, ".") {
 		return pattern, errors.New("addresses take no wildcard: write a range, such as 192.0.2.0/24")
 	}
 	if strings.Contains(pattern.Base, "**") {
 		return pattern, errors.New(`"**" can only start a name, as in **.example.com`)
 	}
-	return pattern, checkName(pattern.Base, true)
+	return pattern, checkName(pattern.Base, patternBytes)
 }
 
-func (p Pattern) String() string {
+func (p Pattern) String() string { return p.mark() + p.Base }
+
+// mark is what stands before the base to give the scope.
+func (p Pattern) mark() string {
 	switch {
 	case p.Scope == Exact:
-		return p.Base
+		return ""
 	case p.Scope == Subdomains:
-		return "+." + p.Base
+		return "+."
 	case p.Base == "":
 		return "*"
 	default:
-		return "*." + p.Base
+		return "*."
 	}
 }
 
@@ -77,11 +82,10 @@ func (p Pattern) IsWildcard() bool { return p.Scope != Exact || strings.Contains
 
 // Suffix is the run of whole labels that ends every name the pattern matches.
 func (p Pattern) Suffix() string {
-	star := strings.LastIndexByte(p.Base, '*')
-	if star < 0 {
+	if strings.IndexByte(p.Base, '*') < 0 { // much quicker than the search from the end
 		return p.Base
 	}
-	_, suffix, _ := strings.Cut(p.Base[star:], ".")
+	_, suffix, _ := strings.Cut(p.Base[strings.LastIndexByte(p.Base, '*'):], ".")
 	return suffix
 }
 

@@ -25,6 +25,8 @@ type Policy struct {
 	deadlines deadlines
 	index     *index
 	hash      func() string
+	// hasRequestRules says that a rule, a preset's included, has a method or a path.
+	hasRequestRules bool
 	inspection
 }
 
@@ -108,11 +110,7 @@ func join[T any](first, second []T) []T {
 }
 
 func (p *Policy) buildIndex() error {
-	p.index = newIndex(p.RuleCount())
 	var problems []error
-	for _, list := range Lists {
-		problems = append(problems, p.indexRules(list, p.Rules[list]))
-	}
 	for _, name := range p.Presets {
 		preset, err := FindPreset(name.Value)
 		if err != nil {
@@ -120,10 +118,15 @@ func (p *Policy) buildIndex() error {
 		}
 		p.presets = append(p.presets, p.presetRules(preset)...)
 	}
+	p.index = newIndex(p.Rules[AllowList], p.Rules[DenyList], p.Rules[ExemptList], p.presets)
+	for _, list := range Lists {
+		problems = append(problems, p.indexRules(list, p.Rules[list]))
+	}
 	problems = append(problems, p.indexRules(AllowList, p.presets))
 	if p.Proxy != nil {
 		p.index.add(p.Proxy, proxies)
 	}
+	p.index.finish()
 	return errors.Join(problems...)
 }
 
@@ -135,6 +138,7 @@ func (p *Policy) indexRules(list List, rules []Rule) error {
 		}
 		p.index.add(&rules[i], role(list))
 		p.deadlines.add(rules[i].Until)
+		p.hasRequestRules = p.hasRequestRules || rules[i].IsRequest()
 	}
 	return errors.Join(problems...)
 }
@@ -151,7 +155,9 @@ func (p *Policy) WithAllowed(rules []Rule) (*Policy, error) {
 		wider.hash = sync.OnceValue(wider.computeHash)
 	}
 	wider.index, wider.deadlines.rules = p.index.clone(), slices.Clip(p.deadlines.rules)
-	return &wider, wider.indexRules(AllowList, rules)
+	err := wider.indexRules(AllowList, rules)
+	wider.index.finish()
+	return &wider, err
 }
 
 // RuleCount is the number of rules in the three lists.
@@ -162,15 +168,13 @@ func (p *Policy) RuleCount() int {
 // ExactNames returns the names that a rule opens without a wildcard, the proxy's first.
 func (p *Policy) ExactNames() []string {
 	if p.Proxy != nil && p.Proxy.Kind == NameRule && p.Proxy.prefixes() == nil {
-		return append([]string{p.Proxy.Pattern.Base}, p.index.exact...)
+		return append([]string{p.Proxy.Pattern.Base}, p.index.names.exact...)
 	}
-	return p.index.exact
+	return p.index.names.exact
 }
 
 // ListsExactly reports whether a rule opens name without a wildcard.
-func (p *Policy) ListsExactly(name string) bool {
-	return slices.ContainsFunc(p.index.names[name], entry.opensExactly)
-}
+func (p *Policy) ListsExactly(name string) bool { return p.index.names.chains[name].opensExactly }
 
 // MayWiden returns an error that names the managed file, if that file lets nothing else widen the policy.
 func (p *Policy) MayWiden() error {

@@ -59,6 +59,7 @@ func BenchmarkDecideRequest(b *testing.B) {
 	for _, text := range []string{"GET https://a.test/v1/things", "POST https://api.github.com/repos/acme/app/issues"} {
 		target := requestOf(b, text)
 		b.Run(target.Host, func(b *testing.B) {
+			b.ReportAllocs()
 			for b.Loop() {
 				p.Decide(target)
 			}

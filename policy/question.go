@@ -7,7 +7,7 @@ import (
 
 // question is a target with the entries that name its host or its address.
 type question struct {
-	Target
+	*Target
 	policy  *Policy
 	named   []entry
 	entries []entry // named, and those for the address
@@ -15,7 +15,11 @@ type question struct {
 	namedAccess, access Access
 }
 
-func (p *Policy) newQuestion(t Target) question {
+// usualEntries is room for the entries of nearly any target, so that a decision allocates nothing.
+const usualEntries = 64
+
+// newQuestion folds the address in t, and keeps the entries in room, if they fit.
+func (p *Policy) newQuestion(t *Target, room []entry) question {
 	if t.Proto == Unix {
 		entries := p.index.forSocket(foldSocketPath(t.Host))
 		return question{Target: t, policy: p, entries: entries, access: accessOf(entries, t)}
@@ -23,21 +27,25 @@ func (p *Policy) newQuestion(t Target) question {
 	if t.Addr = FoldAddr(t.Addr); !t.Addr.IsValid() && t.Proto != DNS && isLocalhost(t.Host) {
 		t.Addr = loopback4
 	}
-	q := question{Target: t, policy: p, named: p.current(p.entriesFor(t.Host))}
-	q.entries, q.namedAccess = q.entriesAt(t.Addr), accessOf(q.named, t)
-	q.access = q.namedAccess.merged(accessOf(q.entries[len(q.named):], t))
+	named := p.current(p.entriesIn(room, t.Host))
+	entries := p.current(p.index.appendForAddress(named, t.Addr))
+	q := question{Target: t, policy: p, named: slices.Clip(named), entries: entries, namedAccess: accessOf(named, t)}
+	q.access = q.namedAccess.merged(accessOf(entries[len(named):], t))
 	return q
 }
 
-func accessOf(entries []entry, t Target) (all Access) {
-	for _, e := range entries {
-		all = all.merged(e.access(t))
+func accessOf(entries []entry, t *Target) (all Access) {
+	for i, e := range entries {
+		if i == 0 || e.shape() != entries[i-1].shape() { // a preset has dozens of one shape in a row
+			all = all.merged(e.access(t))
+		}
 	}
 	return all
 }
 
+// entriesAt returns the entries that the target would have at another address.
 func (q *question) entriesAt(addr netip.Addr) []entry {
-	return append(slices.Clip(q.named), q.policy.current(q.policy.index.forAddress(addr))...)
+	return q.policy.current(q.policy.index.appendForAddress(slices.Clone(q.named), addr))
 }
 
 // first returns the first rule among entries whose Access at the target's port satisfies wanted.

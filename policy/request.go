@@ -45,7 +45,7 @@ func (q *question) inspected(d Decision) Decision {
 		return d
 	}
 	for _, e := range q.named {
-		if e.role == denies && e.deniesRequest(q.Target) {
+		if e.role == denies && e.deniesRequest(*q.Target) {
 			return Decision{Reason: ReasonDeny, Step: StepDeny, Rule: e.rule}
 		}
 	}
@@ -63,7 +63,7 @@ func (q *question) inspected(d Decision) Decision {
 // deniesRequest errs towards true: the request need only be one that some server would take for
 // the rule's.
 func (e entry) deniesRequest(t Target) bool {
-	return e.rule.IsRequest() && t.IsRequest() && e.access(t).Inspect &&
+	return e.rule.IsRequest() && t.IsRequest() && e.access(&t).Inspect &&
 		e.rule.Methods.denies(t) && pathMayHold(e.rule.URLPath, cmp.Or(t.Path, "/"))
 }
 
@@ -95,7 +95,7 @@ func (q *question) admittedBy() (*Rule, Reason) {
 			continue
 		}
 		switch {
-		case !e.rule.Methods.admits(q.Target):
+		case !e.rule.Methods.admits(*q.Target):
 			reason = ReasonMethod
 		case !e.rule.IsNarrowPreset(): // the user's own rule may open more than the preset's checks would
 			return e.rule, ReasonAllow

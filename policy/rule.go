@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -46,15 +47,16 @@ var AllPorts = PortRange{0, math.MaxUint16}
 // Contains reports whether port is in the range.
 func (r PortRange) Contains(port uint16) bool { return r.First <= port && port <= r.Last }
 
-func (r PortRange) String() string {
-	switch {
-	case r == AllPorts:
-		return "*"
-	case r.First == r.Last:
-		return strconv.Itoa(int(r.First))
-	default:
-		return fmt.Sprintf("%d-%d", r.First, r.Last)
+func (r PortRange) String() string { return string(r.appendTo(nil)) }
+
+func (r PortRange) appendTo(text []byte) []byte {
+	if r == AllPorts {
+		return append(text, '*')
 	}
+	if text = strconv.AppendUint(text, uint64(r.First), 10); r.First != r.Last {
+		text = strconv.AppendUint(append(text, '-'), uint64(r.Last), 10)
+	}
+	return text
 }
 
 // Rule is one entry of a list.
@@ -62,6 +64,7 @@ type Rule struct {
 	Kind   Kind
 	Scheme Proto // TLS for https://, HTTP, TCP or UDP; Other if the rule gave none
 	Ports  PortRange
+	preset presetForm
 
 	Pattern Pattern      // of a NameRule
 	Prefix  netip.Prefix // of an AddressRule
@@ -70,7 +73,6 @@ type Rule struct {
 	// Methods and URLPath narrow a NameRule to some requests. Empty means all.
 	Methods Methods
 	URLPath string // folded, with no "/" at the end
-	preset  presetForm
 
 	Source Source
 	// Until is when a temporary rule lapses, as time since boot; zero for a lasting rule.
@@ -79,34 +81,42 @@ type Rule struct {
 
 // String is the rule's folded spelling: rules that differ only in how they were typed print
 // the same, and ParseRule reads it back.
-func (r Rule) String() string {
-	var text string
-	switch {
-	case r.Kind == SocketRule:
-		return socketScheme + r.Path
-	case r.Kind == NameRule:
-		text = r.Pattern.String()
-	case r.Prefix.IsSingleIP():
-		text = r.Prefix.Addr().String()
-	default:
-		text = r.Prefix.String()
-	}
-	if r.Prefix.Addr().Is6() && (r.HasPorts() || r.Scheme != Other) {
-		text = "[" + text + "]"
-	}
-	if r.HasPorts() {
-		text += ":" + r.Ports.String()
-	}
-	if r.Scheme != Other {
-		text = schemeWords[r.Scheme] + "://" + text + r.URLPath
+func (r Rule) String() string { return string(r.AppendTo(make([]byte, 0, 64))) }
+
+// AppendTo appends the rule's String to text.
+func (r *Rule) AppendTo(text []byte) []byte {
+	if r.Kind == SocketRule {
+		return append(append(text, socketScheme...), r.Path...)
 	}
 	if r.Methods != "" {
-		text = string(r.Methods) + " " + text
+		text = append(append(text, r.Methods...), ' ')
 	}
-	if r.Methods != "" && r.URLPath == "" {
-		text += "/"
+	if r.Scheme != Other {
+		text = append(append(text, schemeWords[r.Scheme]...), "://"...)
+	}
+	if r.Prefix.Addr().Is6() && (r.HasPorts() || r.Scheme != Other) {
+		text = append(r.appendHost(append(text, '[')), ']')
+	} else {
+		text = r.appendHost(text)
+	}
+	if r.HasPorts() {
+		text = r.Ports.appendTo(append(text, ':'))
+	}
+	if r.IsRequest() {
+		text = append(text, cmp.Or(r.URLPath, "/")...)
 	}
 	return text
+}
+
+func (r *Rule) appendHost(text []byte) []byte {
+	switch {
+	case r.Kind == NameRule:
+		return append(append(text, r.Pattern.mark()...), r.Pattern.Base...)
+	case r.Prefix.IsSingleIP():
+		return r.Prefix.Addr().AppendTo(text)
+	default:
+		return r.Prefix.AppendTo(text)
+	}
 }
 
 // IsRequest reports whether the rule has a method or a path.
@@ -151,14 +161,14 @@ var (
 	ErrPublicSuffix = errors.New("a wildcard over a public suffix would allow anyone's host; name the hosts that you need")
 )
 
-func (r Rule) namesFloor() bool {
+func (r *Rule) namesFloor() bool {
 	if r.Kind == AddressRule {
 		return holds(Floor, r.Prefix) || r.Prefix.IsSingleIP() && InFloor(r.Prefix.Addr())
 	}
 	return r.Pattern.Scope != Subdomains && slices.Contains(FloorNames, r.Pattern.Base)
 }
 
-func (r Rule) deadline() time.Duration {
+func (r *Rule) deadline() time.Duration {
 	if r.Until == 0 {
 		return Forever
 	}
@@ -167,14 +177,14 @@ func (r Rule) deadline() time.Duration {
 
 // namesLoopback reports whether the rule is about localhost or, with a port, a name below it.
 // All of those have the same address, so only a port can tell them apart.
-func (r Rule) namesLoopback() bool {
+func (r *Rule) namesLoopback() bool {
 	_, hasPorts := r.givenPorts()
-	return r.Pattern.Matches("localhost") && r.Pattern.Base == "localhost" || hasPorts && isLocalhost(r.Pattern.Base)
+	return isLocalhost(r.Pattern.Base) && (hasPorts || r.Pattern.Base == "localhost" && r.Pattern.Scope != Subdomains)
 }
 
 // prefixes returns the addresses that a rule stands for. Two names have some: localhost, which
 // clients resolve without DNS, and "*", which means every host.
-func (r Rule) prefixes() []netip.Prefix {
+func (r *Rule) prefixes() []netip.Prefix {
 	switch {
 	case r.Kind == AddressRule:
 		return []netip.Prefix{r.Prefix}

@@ -15,6 +15,12 @@ type draft struct {
 	text   string
 	parsed *document.Node // nil once text has changed
 	err    error
+
+	// sound holds the keys of the lists whose rules are all known to load.
+	sound []string
+	// abridged is text less the stretches of those lists that lie clear of the last splices. It loads
+	// exactly if text does, and checking it spares an edit a second reading of a long list.
+	abridged string
 }
 
 // splice replaces text[start:end].
@@ -33,16 +39,44 @@ func (d *draft) apply(splices ...splice) {
 	if len(splices) == 0 || d.err != nil {
 		return
 	}
-	slices.SortStableFunc(splices, func(a, b splice) int { return a.start - b.start })
-	var text strings.Builder
-	done := 0
-	for _, s := range splices {
-		text.WriteString(d.text[done:max(done, s.start)])
-		text.WriteString(s.with)
-		done = max(done, s.end)
+	slices.SortStableFunc(splices, byStart)
+	d.abridge(splices)
+	d.text, d.parsed = spliced(d.text, splices), nil
+}
+
+func byStart(a, b splice) int { return a.start - b.start }
+
+func spliced(text string, sorted []splice) string {
+	pieces, done := make([]string, 0, 2*len(sorted)+1), 0
+	for _, s := range sorted {
+		pieces, done = append(pieces, text[done:max(done, s.start)], s.with), max(done, s.end)
 	}
-	d.text = text.String() + d.text[done:]
-	d.parsed = nil
+	return strings.Join(append(pieces, text[done:]), "")
+}
+
+// abridge sets abridged for the text that the sorted splices will make. Each stretch that it drops
+// runs from the start of one item to the start of the next, so what is left is the same list with
+// fewer items.
+func (d *draft) abridge(sorted []splice) {
+	all := slices.Clone(sorted)
+	for _, key := range d.sound {
+		items, ahead := d.parsed.Get(key).Items(), sorted
+		for i := 1; i < len(items); i++ {
+			start, end := items[i-1].Start, items[i].Start
+			for len(ahead) > 0 && ahead[0].end < start {
+				ahead = ahead[1:]
+			}
+			switch last := len(all) - 1; {
+			case len(ahead) > 0 && ahead[0].start <= end:
+			case last >= len(sorted) && all[last].end == start:
+				all[last].end = end
+			default:
+				all = append(all, splice{start, end, ""})
+			}
+		}
+	}
+	slices.SortStableFunc(all, byStart)
+	d.abridged = spliced(d.text, all)
 }
 
 func (d *draft) root() *document.Node {

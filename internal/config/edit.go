@@ -1,10 +1,10 @@
 package config
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"unicode/utf8"
 
 	"github.com/egressd/egressd/internal/config/foreign"
@@ -45,14 +45,11 @@ func Revise(path string, before []byte, changes ...Change) (after []byte, change
 		changed = append(changed, p.take(c))
 	}
 	p.carryOut()
-	after = append(bytes.Clone(mark), d.text...)
-	edited := foreign.Parse(path, after, foreign.Native)
-	p.skipSound(edited.Root)
-	if err := cmp.Or(faults(edited), d.err); err != nil {
+	if err := cmp.Or(d.err, faults(foreign.Parse(path, []byte(d.abridged), foreign.Native))); err != nil {
 		// The lines to name are those of the file that the user can open.
 		return nil, nil, fmt.Errorf("%s is unchanged, since it would not load:\n%w", path, cmp.Or(faults(foreign.Parse(path, before, foreign.Native)), err))
 	}
-	return after, changed, nil
+	return append(slices.Clip(mark), d.text...), changed, nil
 }
 
 func faults(file *foreign.File) error { return readNative(file, file.Path == ManagedPath).Err() }

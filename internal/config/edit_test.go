@@ -95,6 +95,8 @@ func TestEditRefusals(t *testing.T) {
 		{add, "p.toml", "allow = [test.example]", "text goes in double quotes"},
 		{add, "p.toml", "# caf\xe9\n", "not in UTF-8"},
 		{add, "p.toml", "allow = [" + strings.Repeat("'a',", policy.MaxRules-1) + "'a']", "more than 200,000 rules"},
+		{add, "p.toml", "allow = ['a', 'b', 'c',\n'd e', 'f', 'g', 'h']", `p.toml:2: "d e"`},
+		{add, "p.toml", "allow = ['a', 'b', 'c']\nexempt = ['d',\n'*.com', 'f', 'g']", `p.toml:3: "*.com"`},
 		{add, "p.toml", "allow = ['a b']", `p.toml:1: "a b"`},
 		{add, "p.toml", "allow = [3221225985]", "each entry must be a string"},
 		{add, "hosts.txt", "a.test\n", "format plain"},
@@ -187,6 +189,17 @@ func TestEditAfterACrash(t *testing.T) {
 	}
 }
 
+func TestTheAbridgedTextKeepsAllThatAnEditTouches(t *testing.T) {
+	d, err := newDraft("p.toml", []byte("allow = ['a', 'b', # why\n'c', 'd', 'x.test', 'e', 'f', 'g']\ndeny = ['h', 'i j', 'k']"))
+	must(t, err)
+	changes := []Change{{Forget: rule(t, "x.test")}}
+	p := newPlan(d, changes)
+	p.take(changes[0])
+	if p.carryOut(); d.abridged != "allow = ['d', 'e', 'g']\ndeny = ['h', 'i j', 'k']" {
+		t.Errorf("got %q", d.abridged)
+	}
+}
+
 // FuzzEdit adds a rule to any file that loads, and forgets another: nothing else may change.
 func FuzzEdit(f *testing.F) {
 	f.Add("allow = [ # a\r\n 'x.test' # b, c\r\n , \"\"\"a.test\"\"\", 'x.test']\ndeny=['x.test','b.test',\n'x.test'\n]", "unix:/a\"b")
@@ -233,11 +246,12 @@ func spellings(rules []policy.Rule) (texts []string) {
 }
 
 func BenchmarkEdit100000(b *testing.B) {
-	path := write(b, filepath.Join(b.TempDir(), "p.toml"), manyRules(100_000))
 	changes := []Change{{Add: rule(b, "n.test")}, {Forget: rule(b, "n.test")}}
-	for i := 0; b.Loop(); i++ {
-		if changed, err := Edit(path, changes[i%2]); err != nil || !changed[0] {
-			b.Fatal(changed, err)
+	eachLongList(b, func(b *testing.B, m machine) {
+		for i := 0; b.Loop(); i++ {
+			if changed, err := Edit(m.defaultPath, changes[i%2]); err != nil || !changed[0] {
+				b.Fatal(changed, err)
+			}
 		}
-	}
+	})
 }

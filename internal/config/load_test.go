@@ -234,11 +234,35 @@ func TestErrorsDoNotRepeatAFile(t *testing.T) {
 	}
 }
 
-func BenchmarkLoad100000(b *testing.B) {
-	m, _ := newMachine(b)
-	write(b, m.defaultPath, manyRules(100_000))
-	for b.Loop() {
-		_, err := m.load(Sources{RootOnly: true})
-		must(b, err)
+// eachLongList runs a benchmark on a file of 100,000 rules of each common shape.
+func eachLongList(b *testing.B, run func(b *testing.B, m machine)) {
+	for name, line := range map[string]func(n uint32) string{
+		"names":     func(n uint32) string { return fmt.Sprintf("  \"host%d.example.com\",\n", n) },
+		"wildcards": func(n uint32) string { return fmt.Sprintf("\"*.team%d.example.com\", ", n) },
+		"ports":     func(n uint32) string { return fmt.Sprintf("  'https://Host%d.example.com:8443', # why\r\n", n) },
+		"ipv4":      func(n uint32) string { return fmt.Sprintf("  \"100.%d.%d.%d\",\n", n>>26, byte(n>>18), byte(n>>10)) },
+		"ipv6":      func(n uint32) string { return fmt.Sprintf("  \"2001:db8:%x:%x::/64\",\n", n>>16, uint16(n)) },
+	} {
+		b.Run(name, func(b *testing.B) {
+			text := []byte("allow = [\n")
+			for i := range uint32(100_000) {
+				text = append(text, line(i*2654435761)...) // in no order
+			}
+			m, _ := newMachine(b)
+			write(b, m.defaultPath, string(text)+"]\n")
+			b.ReportAllocs()
+			run(b, m)
+		})
 	}
+}
+
+func BenchmarkLoad100000(b *testing.B) {
+	eachLongList(b, func(b *testing.B, m machine) {
+		for b.Loop() {
+			loaded, err := m.load(Sources{RootOnly: true})
+			must(b, err)
+			_, err = policy.New(loaded.Layers...)
+			must(b, err)
+		}
+	})
 }

@@ -25,10 +25,11 @@ type plannedSetting struct{ key, value string }
 
 // plannedArray knows an array's values by their folded spelling.
 type plannedArray struct {
-	key     string
-	present map[string][]*document.Node
-	added   []element      // one that was forgotten again has no Value
-	addedAt map[string]int // index into added
+	key         string
+	present     map[string][]*document.Node
+	added       []element      // one that was forgotten again has no Value
+	addedAt     map[string]int // index into added
+	hasRemovals bool
 	// isSound says that this is a list of rules, each of which loads.
 	isSound bool
 }
@@ -39,6 +40,13 @@ func newPlan(d *draft, changes []Change) *plan {
 		for _, rule := range []*policy.Rule{c.Add, c.Forget} {
 			if rule != nil {
 				p.wanted[rule.String()] = true
+			}
+		}
+	}
+	if strings.Count(d.text, ",")+strings.Count(d.text, "[")+len(changes) < policy.MaxRules { // or else they must all be counted
+		for _, list := range policy.ListWords {
+			if p.array(list).isSound {
+				d.sound = append(d.sound, list)
 			}
 		}
 	}
@@ -101,6 +109,7 @@ func (p *plan) array(key string) *plannedArray {
 	if node != nil && !node.Is(document.Array) {
 		p.draft.err = errMisshapen
 	}
+	var folded []byte
 	for _, item := range node.Items() {
 		if !item.Is(document.String) && !item.Is(document.Number) {
 			p.draft.err = errMisshapen
@@ -111,8 +120,8 @@ func (p *plan) array(key string) *plannedArray {
 		}
 		rule, err := policy.ParseRule(item.Text)
 		a.isSound = a.isSound && item.Is(document.String) && err == nil && rule.Validate(policy.Lists[list]) == nil
-		if text := rule.String(); err == nil && p.wanted[text] {
-			a.present[text] = append(a.present[text], item)
+		if folded = rule.AppendTo(folded[:0]); err == nil && p.wanted[string(folded)] {
+			a.present[string(folded)] = append(a.present[string(folded)], item)
 		}
 	}
 	p.arrays = append(p.arrays, a)
@@ -135,7 +144,7 @@ func (p *plan) forget(a *plannedArray, folded string) bool {
 	}
 	items := a.present[folded]
 	for _, item := range items {
-		p.removed[item] = true
+		p.removed[item], a.hasRemovals = true, true
 	}
 	delete(a.present, folded)
 	return items != nil
@@ -176,9 +185,12 @@ func (p *plan) carryOut() {
 	if d.err != nil {
 		return
 	}
+	d.abridge(nil) // in case nothing changes
 	var splices []splice
 	for _, a := range p.arrays {
-		splices = append(splices, d.removals(d.root().Get(a.key), p.removed)...)
+		if a.hasRemovals {
+			splices = append(splices, d.removals(d.root().Get(a.key), p.removed)...)
+		}
 	}
 	d.apply(splices...)
 	d.apply(p.additions()...)
@@ -212,17 +224,4 @@ func (p *plan) additions() (splices []splice) {
 		splices = append(splices, d.lines(d.root().End, newLines))
 	}
 	return splices
-}
-
-// skipSound empties the lists of an edited file whose rules have all been checked, which halves the
-// time of an edit. It leaves a file that may be past the limit whole, to be counted.
-func (p *plan) skipSound(edited *document.Node) {
-	if strings.Count(p.draft.text, ",")+strings.Count(p.draft.text, "[") > policy.MaxRules {
-		return
-	}
-	for _, a := range p.arrays {
-		if node := edited.Get(a.key); a.isSound && node != nil {
-			node.Children = nil
-		}
-	}
 }

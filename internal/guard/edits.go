@@ -96,8 +96,7 @@ func overruled(p *policy.Policy, opened []string) (warnings []string) {
 	if len(opened) == 0 {
 		return nil
 	}
-	denials := policy.NewRuleIndex(len(p.Rules[policy.DenyList]))
-	denials.Add(policy.DenyList, p.Rules[policy.DenyList])
+	denials := policy.NewRuleIndex(policy.DenyList, p.Rules[policy.DenyList])
 	for _, text := range opened {
 		rule, err := policy.ParseRule(text)
 		if err != nil {

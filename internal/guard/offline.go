@@ -88,7 +88,7 @@ func reloadSaved(entry registry.Entry, saved savedState, request control.Request
 		if err == nil {
 			forgotten, err = d.take(*request.Edits, p)
 		}
-		if err == nil {
+		if err == nil && !saved.hasSources(d.sources) {
 			d.loaded, err = config.Load(d.sources)
 		}
 		return err

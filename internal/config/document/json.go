@@ -14,7 +14,7 @@ func ParseJSON(text string) (*Node, error) {
 	if err := checkDepth(text); err != nil {
 		return nil, err
 	}
-	lines := indexLines(text)
+	lines := &lineCounter{text: text}
 	// A line comment must end in a line break, which editors leave off the last line.
 	value, err := hujson.Parse([]byte(text + "\n"))
 	if err != nil {
@@ -47,7 +47,7 @@ func checkDepth(text string) error {
 
 var jsonKinds = map[hujson.Kind]Kind{'n': Null, 'f': Bool, 't': Bool, '"': String, '0': Number, '[': Array, '{': Table}
 
-func jsonNode(value *hujson.Value, lines lineIndex) *Node {
+func jsonNode(value *hujson.Value, lines *lineCounter) *Node {
 	node := &Node{Kind: jsonKinds[value.Value.Kind()], Line: lines.lineOf(value.StartOffset)}
 	switch content := value.Value.(type) {
 	case hujson.Literal:

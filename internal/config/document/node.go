@@ -89,18 +89,21 @@ type SyntaxError struct {
 
 func (e *SyntaxError) Error() string { return fmt.Sprintf("line %d: %s", e.Line, e.Message) }
 
-// lineIndex holds the offset at which each line starts.
-type lineIndex []int
-
-func indexLines(text string) lineIndex {
-	starts := make(lineIndex, 1, strings.Count(text, "\n")+2)
-	for line := range strings.Lines(text) {
-		starts = append(starts, starts[len(starts)-1]+len(line))
-	}
-	return starts
+// lineCounter turns offsets into line numbers. It counts from the offset that it was last asked
+// for, so asking in order takes one pass over the text.
+type lineCounter struct {
+	text           string
+	offset, breaks int // there are that many line breaks before offset
 }
 
-func (x lineIndex) lineOf(offset int) int {
-	line, _ := slices.BinarySearch(x, offset+1)
-	return max(1, min(line, len(x)-1))
+// lineOf takes the end of the text to be on its last line.
+func (c *lineCounter) lineOf(offset int) int {
+	offset = max(0, min(offset, len(c.text)-1))
+	if offset >= c.offset {
+		c.breaks += strings.Count(c.text[c.offset:offset], "\n")
+	} else {
+		c.breaks -= strings.Count(c.text[offset:c.offset], "\n")
+	}
+	c.offset = offset
+	return c.breaks + 1
 }

@@ -3,6 +3,7 @@ package document
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"unicode"
 	"unicode/utf8"
 
@@ -12,7 +13,7 @@ import (
 // ParseTOML reads a TOML document. The root's End is where a line with another top-level key can
 // go, ahead of any [table]. Its error is a *SyntaxError.
 func ParseTOML(text string) (*Node, error) {
-	b := tomlBuilder{lines: indexLines(text), members: map[memberKey]*Node{}, headed: map[*Node]bool{}}
+	b := tomlBuilder{lines: lineCounter{text: text}, members: map[memberKey]*Node{}, headed: map[*Node]bool{}}
 	var parser unstable.Parser
 	parser.Reset([]byte(text))
 	root := &Node{Kind: Table, Line: 1}
@@ -20,7 +21,7 @@ func ParseTOML(text string) (*Node, error) {
 		if expression := parser.Expression(); expression.Kind != unstable.KeyValue {
 			table = b.open(root, expression)
 		} else if b.assign(table, expression); table == root {
-			root.End = b.lines[b.lines.lineOf(int(expression.Raw.Offset+expression.Raw.Length)-1)]
+			root.End = nextLineStart(text, int(expression.Raw.Offset+expression.Raw.Length))
 		}
 	}
 	if len(b.headed) == 0 {
@@ -41,6 +42,11 @@ func ParseTOML(text string) (*Node, error) {
 	return root, nil
 }
 
+func nextLineStart(text string, offset int) int {
+	_, rest, _ := strings.Cut(text[offset:], "\n")
+	return len(text) - len(rest)
+}
+
 // maxKeys bounds the memory that a hostile file can take.
 const maxKeys = 500_000
 
@@ -52,13 +58,13 @@ type memberKey struct {
 // tomlBuilder joins the parser's expressions into a tree, which the library does only by
 // dropping their positions.
 type tomlBuilder struct {
-	lines   lineIndex
+	lines   lineCounter
 	members map[memberKey]*Node
 	headed  map[*Node]bool // tables that a [header] has opened
 	err     error
 }
 
-var tomlKinds = map[unstable.Kind]Kind{
+var tomlKinds = [...]Kind{
 	unstable.String: String, unstable.Bool: Bool, unstable.Integer: Number, unstable.Float: Number,
 	unstable.LocalDate: Other, unstable.LocalTime: Other, unstable.LocalDateTime: Other, unstable.DateTime: Other,
 	unstable.Array: Array, unstable.InlineTable: Table,
@@ -117,17 +123,39 @@ func (b *tomlBuilder) assign(table *Node, pair *unstable.Node) {
 }
 
 func (b *tomlBuilder) fill(node *Node, value *unstable.Node) {
-	node.Kind, node.Text = tomlKinds[value.Kind], string(value.Data)
 	node.Start, node.End = int(value.Raw.Offset), int(value.Raw.Offset+value.Raw.Length)
-	for children := value.Children(); children.Next(); {
-		child := children.Node()
-		if child.Kind == unstable.KeyValue {
-			b.assign(node, child)
-			continue
+	node.Kind, node.Text = tomlKinds[value.Kind], unquoted(b.lines.text[node.Start:node.End], value.Data)
+	if node.Kind == Array {
+		b.fillArray(node, value)
+		return
+	}
+	for pairs := value.Children(); pairs.Next(); {
+		b.assign(node, pairs.Node())
+	}
+}
+
+// unquoted returns a value's text. One with no escapes shares the document's memory.
+func unquoted(raw string, value []byte) string {
+	if len(raw) >= 2 && raw[1:len(raw)-1] == string(value) {
+		return raw[1 : len(raw)-1]
+	}
+	return string(value)
+}
+
+// fillArray allocates all of the items at once, as a list may have 200,000.
+func (b *tomlBuilder) fillArray(node *Node, array *unstable.Node) {
+	count := 0
+	for values := array.Children(); values.Next(); {
+		count++
+	}
+	items := make([]Node, count)
+	node.Children = make([]*Node, count)
+	for i, values := 0, array.Children(); values.Next(); i++ {
+		item, value := &items[i], values.Node()
+		if item.Line = node.Line; value.Kind != unstable.Array { // the parser gives no position for a nested array
+			item.Line = b.lines.lineOf(int(value.Raw.Offset))
 		}
-		// The parser gives no position for a nested array.
-		item := &Node{Line: max(node.Line, b.lines.lineOf(int(child.Raw.Offset)))}
-		b.fill(item, child)
-		node.Children = append(node.Children, item)
+		b.fill(item, value)
+		node.Children[i] = item
 	}
 }

@@ -19,7 +19,7 @@ const (
 // ParseYAML reads one YAML document, or several Kubernetes resources as the items of one. Its
 // error is a *SyntaxError.
 func ParseYAML(text string) (*Node, error) {
-	b := yamlBuilder{lines: indexLines(text), anchors: map[*yaml.Node]*anchor{}}
+	b := yamlBuilder{lineStarts: lineStarts(text), anchors: map[*yaml.Node]*anchor{}}
 	var documents []*Node
 	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
 		var parsed yaml.Node
@@ -36,6 +36,15 @@ func ParseYAML(text string) (*Node, error) {
 	}
 }
 
+// lineStarts returns the offset at which each line starts.
+func lineStarts(text string) []int {
+	starts := []int{0}
+	for line := range strings.Lines(text) {
+		starts = append(starts, starts[len(starts)-1]+len(line))
+	}
+	return starts
+}
+
 func joinDocuments(documents []*Node) (*Node, error) {
 	switch {
 	case len(documents) == 0:
@@ -49,10 +58,10 @@ func joinDocuments(documents []*Node) (*Node, error) {
 }
 
 type yamlBuilder struct {
-	lines    lineIndex
-	anchors  map[*yaml.Node]*anchor
-	expanded int
-	err      error
+	lineStarts []int
+	anchors    map[*yaml.Node]*anchor
+	expanded   int
+	err        error
 }
 
 // anchor is a value that aliases share, with its expanded size.
@@ -93,7 +102,7 @@ func (b *yamlBuilder) alias(value *yaml.Node) *Node {
 
 func (b *yamlBuilder) build(value *yaml.Node) *Node {
 	node := &Node{Kind: Other, Text: value.Value, Line: value.Line, StartLine: value.Line}
-	node.Start = b.lines[min(max(value.Line, 1), len(b.lines))-1] // YAML knows more line breaks than we do
+	node.Start = b.lineStarts[min(max(value.Line, 1), len(b.lineStarts))-1] // YAML knows more line breaks than we do
 	switch value.Kind {
 	case yaml.SequenceNode:
 		node.Kind = Array

@@ -118,7 +118,7 @@ var manyStars = regexp.MustCompile(`\*{2,}`)
 
 func (r *ciliumReader) targets(rule *document.Node, list policy.List) (targets []ciliumTarget) {
 	f, l := r.file, r.into
-	for _, selector := range l.requestItems(f, rule.Get("toFQDNs")) {
+	for _, selector := range l.items(f, rule.Get("toFQDNs")) {
 		name := cmp.Or(selector.Get("matchName"), selector.Get("matchPattern"))
 		if !name.Is(document.String) || name.Key == "matchName" && strings.Contains(name.Text, "*") {
 			r.leaveOut(list, selector, errors.New("a toFQDNs entry is a matchName with no *, or a matchPattern"))
@@ -129,7 +129,7 @@ func (r *ciliumReader) targets(rule *document.Node, list policy.List) (targets [
 	for _, entry := range l.entries(f, rule.Get("toCIDR")) {
 		targets = append(targets, ciliumTarget{Entry: entry})
 	}
-	for _, set := range l.requestItems(f, rule.Get("toCIDRSet")) {
+	for _, set := range l.items(f, rule.Get("toCIDRSet")) {
 		if cidr := set.Get("cidr"); cidr.Is(document.String) {
 			targets = append(targets, ciliumTarget{Entry{cidr.Text, f.at(cidr)}, l.entries(f, set.Get("except"))})
 		} else {
@@ -151,7 +151,7 @@ func (r *ciliumReader) targets(rule *document.Node, list policy.List) (targets [
 
 // ports returns rules that hold only a scheme and ports.
 func (r *ciliumReader) ports(toPorts *document.Node, list policy.List) (ports []policy.Rule) {
-	entries := r.into.requestItems(r.file, toPorts)
+	entries := r.into.items(r.file, toPorts)
 	if len(entries) == 0 {
 		return []policy.Rule{{}}
 	}
@@ -160,7 +160,7 @@ func (r *ciliumReader) ports(toPorts *document.Node, list policy.List) (ports []
 			r.leaveOut(list, entry.Children[i], fmt.Errorf("ports with %.80q cannot be kept; write rules such as GET https://host/path by hand", entry.Children[i].Key))
 			continue
 		}
-		items := r.into.requestItems(r.file, entry.Get("ports"))
+		items := r.into.items(r.file, entry.Get("ports"))
 		if len(items) == 0 {
 			ports = append(ports, policy.Rule{})
 		}

@@ -75,13 +75,12 @@ func (c claude) read(files []*File, l *List) {
 // grants reads sandbox.network.allow. On macOS it opens hosts and narrows those of allowedDomains,
 // and on Linux it does neither. So that the result is wider than neither, it only narrows here.
 func (claude) grants(files []*File, allowed []policy.Rule, locks []lock, l *List) (grants []grant) {
-	index := policy.NewRuleIndex(len(allowed))
-	index.Add(policy.AllowList, allowed)
+	index := policy.NewRuleIndex(policy.AllowList, allowed)
 	// A project's entries count only where no other settings set up the sandbox.
 	locks = append(slices.Clone(locks), lock{lookup(inScope(files, User, Managed), "sandbox"), User})
 	for _, f := range files {
 		for _, g := range l.grants(claudeDialect, l.claudeRequests(f, f.Root.Get("sandbox", "network", "allow"), "read")) {
-			if !isCovered(index, &g.host) {
+			if !isCovered(index, policy.Listed{Rule: &g.host}) {
 				l.remark(g.host.Source, Warning, LeftOut, `"allow" does nothing on Linux and Windows, so %q is not allowed; hosts go in sandbox.network.allowedDomains`, g.host)
 				g.rules = nil
 			}

@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -50,6 +51,9 @@ func Parse(path string, data []byte, format Format) *File {
 
 // Decode returns a file's content in UTF-8, with no byte order mark.
 func Decode(data []byte) (string, error) {
+	if utf8.Valid(data) { // the decoder would take a tenth of the time of an edit to copy it
+		return strings.TrimPrefix(string(data), "\ufeff"), nil
+	}
 	text, _, err := transform.String(unicode.BOMOverride(unicode.UTF8.NewDecoder()), string(data))
 	return text, err
 }

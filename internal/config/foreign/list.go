@@ -116,13 +116,19 @@ func (l *List) admit(f *File, source policy.Source, entries int) bool {
 	return f.entries <= policy.MaxRules
 }
 
-// entries returns the items of a list of strings.
-func (l *List) entries(f *File, node *document.Node) []Entry {
-	if !l.expect(f, node, document.Array) || !l.admit(f, f.at(node), len(node.Children)) {
+// items returns the items of a list, which may be absent, and counts them towards the file's limit.
+func (l *List) items(f *File, list *document.Node) []*document.Node {
+	if !l.expect(f, list, document.Array) || !l.admit(f, f.at(list), len(list.Children)) {
 		return nil
 	}
-	entries := make([]Entry, 0, len(node.Children))
-	for _, item := range node.Children {
+	return list.Children
+}
+
+// entries returns the items of a list of strings.
+func (l *List) entries(f *File, node *document.Node) []Entry {
+	items := l.items(f, node)
+	entries := make([]Entry, 0, len(items))
+	for _, item := range items {
 		if l.expect(f, item, document.String) {
 			entries = append(entries, Entry{item.Text, f.at(item)})
 		}

@@ -51,7 +51,7 @@ func (n native) read(files []*File, into *List) {
 func (n native) readKey(f *File, node *document.Node, l *List) {
 	switch node.Key {
 	case "allow", "deny", "exempt":
-		l.AddRules(policy.Lists[slices.Index(policy.ListWords, node.Key)], l.entries(f, node))
+		n.readRules(f, node, l)
 	case "presets":
 		for _, entry := range l.entries(f, node) {
 			l.AddPreset(entry.Text, entry.Source)
@@ -88,6 +88,14 @@ func (n native) readKey(f *File, node *document.Node, l *List) {
 	}
 }
 
+// readRules goes from the items to the rules with no list of entries between, as it may be long.
+func (native) readRules(f *File, node *document.Node, l *List) {
+	list, items := policy.Lists[slices.Index(policy.ListWords, node.Key)], l.items(f, node)
+	l.addRules(list, len(items), func(i int) (Entry, bool) {
+		return Entry{items[i].Text, f.at(items[i])}, l.expect(f, items[i], document.String)
+	})
+}
+
 func (l *List) unknownKey(f *File, node *document.Node, known []string) {
 	if meant := closest(node.Key, known); meant != "" {
 		l.fail(f.at(node), "unknown key %.80q: did you mean %s?", node.Key, meant)
@@ -107,10 +115,7 @@ func (native) readProxy(f *File, node *document.Node, l *List) {
 }
 
 func (native) readListen(f *File, node *document.Node, l *List) {
-	if !l.expect(f, node, document.Array) || !l.admit(f, f.at(node), len(node.Children)) {
-		return
-	}
-	for _, item := range node.Children {
+	for _, item := range l.items(f, node) {
 		text := strings.TrimSpace(item.Text)
 		if number, err := strconv.ParseInt(text, 0, 64); err == nil && item.Is(document.Number) {
 			text = strconv.FormatInt(number, 10) // TOML also spells it 8_000 or 0x1f40
@@ -141,10 +146,16 @@ func (l *List) reject(source policy.Source, err error) bool {
 
 // AddRules adds rules in egressd's own syntax, and records each that cannot stand as Fatal.
 func (l *List) AddRules(list policy.List, entries []Entry) {
+	l.addRules(list, len(entries), func(i int) (Entry, bool) { return entries[i], true })
+}
+
+func (l *List) addRules(list policy.List, count int, entryAt func(int) (_ Entry, ok bool)) {
 	before := len(l.Layer.Rules[list])
-	l.Layer.Rules[list] = slices.Grow(l.Layer.Rules[list], len(entries))
-	for _, entry := range entries {
-		l.reject(entry.Source, l.Layer.Add(list, entry.Text, entry.Source))
+	l.Layer.Rules[list] = slices.Grow(l.Layer.Rules[list], count)
+	for i := range count {
+		if entry, ok := entryAt(i); ok {
+			l.reject(entry.Source, l.Layer.Add(list, entry.Text, entry.Source))
+		}
 	}
 	l.Sections = append(l.Sections, Section{list, l.Layer.Rules[list][before:]})
 }

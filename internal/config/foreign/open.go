@@ -1,6 +1,7 @@
 package foreign
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"io/fs"
@@ -47,7 +48,16 @@ func ReadFileWith(open Opener, path string) ([]byte, error) {
 }
 
 // ReadAll is ReadFile for what is already open.
-func ReadAll(r io.Reader) ([]byte, error) { return io.ReadAll(io.LimitReader(r, MaxFileSize+1)) }
+func ReadAll(r io.Reader) ([]byte, error) {
+	var data bytes.Buffer
+	if file, isFile := r.(fs.File); isFile {
+		if info, err := file.Stat(); err == nil {
+			data.Grow(int(min(info.Size(), MaxFileSize)) + bytes.MinRead)
+		}
+	}
+	_, err := data.ReadFrom(io.LimitReader(r, MaxFileSize+1))
+	return data.Bytes(), err
+}
 
 // Open reads and parses a file. Its error is the system's; what is wrong with the content is
 // the File's Fault.

@@ -41,11 +41,11 @@ func hostsOf(denied []policy.Rule) (hosts []policy.Rule, first map[policy.Rule]*
 	return hosts, first
 }
 
-// isCovered reports whether an allow rule in the index opens all that rule does.
-func isCovered(index policy.RuleIndex, rule *policy.Rule) bool {
+// isCovered reports whether a rule in the index settles all that rule speaks of.
+func isCovered(index policy.RuleIndex, rule policy.Listed) bool {
 	compared := 0
-	for other := range index.Around(rule) {
-		if other.Covers(policy.Listed{Rule: rule}) {
+	for other := range index.Around(rule.Rule) {
+		if other.Covers(rule) {
 			return true
 		}
 		if compared++; compared == mostPerDomain {
@@ -61,9 +61,7 @@ func eachOverlap(allowed, denied []policy.Rule, visit func(allow, deny *policy.R
 		return
 	}
 	hosts, first := hostsOf(denied)
-	allows, denies := policy.NewRuleIndex(len(allowed)), policy.NewRuleIndex(len(hosts))
-	allows.Add(policy.AllowList, allowed)
-	denies.Add(policy.DenyList, hosts)
+	allows, denies := policy.NewRuleIndex(policy.AllowList, allowed), policy.NewRuleIndex(policy.DenyList, hosts)
 	compare := func(allow, host *policy.Rule) {
 		if (policy.Listed{Rule: allow}).Overlaps(policy.Listed{Rule: host, List: policy.DenyList}) {
 			visit(allow, first[*host])

@@ -15,7 +15,7 @@ var (
 
 // srtRequests reads a list such as allowRead, whose entries are "host/path", alone or in an object.
 func (l *List) srtRequests(f *File, list *document.Node, byMethod bool) (entries []requestEntry) {
-	for _, item := range l.requestItems(f, list) {
+	for _, item := range l.items(f, list) {
 		paths, unkept := l.requestTargets(f, item, "path", srtEntryKeys)
 		for _, path := range paths {
 			host, _, _ := strings.Cut(path.Text, "/")
@@ -28,7 +28,7 @@ func (l *List) srtRequests(f *File, list *document.Node, byMethod bool) (entries
 // claudeRequests reads sandbox.network.allow, ask or deny. access is the one value of that key
 // which narrows an entry of this list.
 func (l *List) claudeRequests(f *File, list *document.Node, access string) (entries []requestEntry) {
-	for _, item := range l.requestItems(f, list) {
+	for _, item := range l.items(f, list) {
 		hosts, unkept := l.requestTargets(f, item, "domain", claudeEntryKeys)
 		given := item.Get("access")
 		if given != nil && given.Word() != access {
@@ -48,13 +48,6 @@ func (l *List) claudeRequests(f *File, list *document.Node, access string) (entr
 		}
 	}
 	return entries
-}
-
-func (l *List) requestItems(f *File, list *document.Node) []*document.Node {
-	if !l.expect(f, list, document.Array) || !l.admit(f, f.at(list), len(list.Children)) {
-		return nil
-	}
-	return list.Children
 }
 
 // requestTargets returns what an item is about, which an object has at key, and the parts of the

@@ -18,9 +18,10 @@ const widestRange = 8
 func Hosts(list *foreign.List, owned []string) []foreign.Remark {
 	var findings []foreign.Remark
 	for _, section := range list.Sections {
-		for _, rule := range section.Rules {
+		for i := range section.Rules {
+			rule := &section.Rules[i]
 			findings = append(findings, judge(rule, section.List, owned)...)
-			if section.List == policy.AllowList && engineHost.MatchString(rule.Pattern.Base) && (list.Layer.Strict == nil || list.Layer.Strict.Value) {
+			if section.List == policy.AllowList && isEngineHost(rule.Pattern.Base) && (list.Layer.Strict == nil || list.Layer.Strict.Value) {
 				findings = append(findings, surprise(rule.Source,
 					`%s has a private address, which a guard refuses for an allowed name; write exempt = ["%s:PORT"] in the policy`, rule, rule.Pattern.Base))
 			}
@@ -29,7 +30,7 @@ func Hosts(list *foreign.List, owned []string) []foreign.Remark {
 	return findings
 }
 
-func judge(rule policy.Rule, list policy.List, owned []string) []foreign.Remark {
+func judge(rule *policy.Rule, list policy.List, owned []string) []foreign.Remark {
 	switch {
 	case list == policy.DenyList || rule.Kind == policy.SocketRule:
 	case list == policy.AllowList && opensAllOfLoopback(rule):
@@ -45,7 +46,7 @@ func judge(rule policy.Rule, list policy.List, owned []string) []foreign.Remark 
 	return nil
 }
 
-func address(rule policy.Rule, list policy.List) []foreign.Remark {
+func address(rule *policy.Rule, list policy.List) []foreign.Remark {
 	switch {
 	case list == policy.ExemptList && !slices.ContainsFunc(policy.Private, rule.Prefix.Overlaps):
 		return []foreign.Remark{surprise(rule.Source, "%s is a public address, so exempting it has no effect; move it to allow", rule)}
@@ -56,7 +57,7 @@ func address(rule policy.Rule, list policy.List) []foreign.Remark {
 	return nil
 }
 
-func wildcard(rule policy.Rule, owned []string) []foreign.Remark {
+func wildcard(rule *policy.Rule, owned []string) []foreign.Remark {
 	suffix := rule.Pattern.Suffix()
 	domain, _ := publicsuffix.EffectiveTLDPlusOne(suffix) // "" for a private top level
 	isWhole := suffix == domain && strings.Trim(strings.TrimSuffix(rule.Pattern.Base, suffix), "*.") == ""
@@ -74,7 +75,7 @@ func wildcard(rule policy.Rule, owned []string) []foreign.Remark {
 }
 
 // isOpenToUploads passes a rule that only reads, or that names a path such as one account's.
-func isOpenToUploads(rule policy.Rule) bool {
+func isOpenToUploads(rule *policy.Rule) bool {
 	return TakesUploads(rule.Pattern.Base) && rule.URLPath == "" && !onlyReads.MatchString(string(rule.Methods))
 }
 
@@ -84,12 +85,16 @@ var (
 	engineHost = regexp.MustCompile(`^(host|gateway)\.[a-z-]+\.internal$`)
 )
 
-func opensAllOfLoopback(rule policy.Rule) bool {
+func isEngineHost(name string) bool {
+	return strings.HasSuffix(name, ".internal") && engineHost.MatchString(name)
+}
+
+func opensAllOfLoopback(rule *policy.Rule) bool {
 	isLoopback := rule.Pattern.Base == "localhost" || rule.Prefix.Addr().IsLoopback()
 	return isLoopback && !rule.HasPorts() && rule.Scheme != policy.TLS && rule.Scheme != policy.HTTP
 }
 
-func uploads(rule policy.Rule) foreign.Remark {
+func uploads(rule *policy.Rule) foreign.Remark {
 	return finding(rule.Source, foreign.Warning,
 		"%s takes uploads from any account, or passes requests on, so data can leave through it; remove it unless the work needs it", rule.Pattern.Base)
 }

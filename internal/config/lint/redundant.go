@@ -14,28 +14,27 @@ const mostCompared = 32
 // redundancies compares a rule with its own list, and with its file's deny rules and presets.
 // A rule in another job, profile or file serves other readers.
 func redundancies(list *foreign.List, owned []string) []foreign.Remark {
-	denied := policy.NewRuleIndex(len(list.Layer.Rules[policy.DenyList]))
-	denied.Add(policy.DenyList, list.Layer.Rules[policy.DenyList])
+	denied := policy.NewRuleIndex(policy.DenyList, list.Layer.Rules[policy.DenyList])
 	var findings []foreign.Remark
 	for _, section := range list.Sections {
-		peers := policy.NewRuleIndex(len(section.Rules))
-		peers.Add(section.List, section.Rules)
+		var presets []policy.Rule
 		if section.List == policy.AllowList && len(section.Rules) > 0 {
-			addPresets(peers, list.Layer, section.Rules[0].Source.File)
+			presets = presetRules(list.Layer, section.Rules[0].Source.File)
 		}
-		findings = append(findings, redundantIn(section, peers, denied, owned)...)
+		findings = append(findings, redundantIn(section, policy.NewRuleIndex(section.List, section.Rules, presets), denied, owned)...)
 	}
 	return findings
 }
 
-func addPresets(peers policy.RuleIndex, layer policy.Layer, file string) {
+// presetRules returns the rules of the presets that one file names.
+func presetRules(layer policy.Layer, file string) (rules []policy.Rule) {
 	added := map[string]bool{}
 	for _, name := range layer.Presets {
 		if preset, err := policy.FindPreset(name.Value); err == nil && name.Source.File == file && !added[preset.Name] {
-			added[preset.Name] = true
-			peers.Add(policy.AllowList, preset.Rules())
+			added[preset.Name], rules = true, append(rules, preset.Rules()...)
 		}
 	}
+	return rules
 }
 
 // redundantIn goes backwards, so that of two equal rules the first stays.
@@ -47,7 +46,7 @@ func redundantIn(section foreign.Section, peers, denied policy.RuleIndex, owned 
 		// A wider rule that draws a finding is the one to go, and then this one is needed.
 		stays := func(by *policy.Rule) bool {
 			isPreset := by.Source.File != rule.Source.File
-			return by != rule.Rule && !redundant[by] && (isPreset || len(judge(*by, rule.List, owned)) == 0 || by.String() == rule.String())
+			return by != rule.Rule && !redundant[by] && (isPreset || len(judge(by, rule.List, owned)) == 0 || by.String() == rule.String())
 		}
 		denial := cover(denied, rule, func(by *policy.Rule) bool { return rule.List != policy.DenyList && by.Source.File == rule.Source.File })
 		if denial != nil {

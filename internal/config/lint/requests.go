@@ -15,7 +15,8 @@ func withRequests(remarks []foreign.Remark, list *foreign.List, path string) []f
 		return append(remarks, finding(policy.Source{File: path, Line: 1}, foreign.Error, "%v", err))
 	}
 	answered := map[foreign.Remark]bool{}
-	for _, rule := range p.Rules[policy.AllowList] {
+	for i := range p.Rules[policy.AllowList] {
+		rule := &p.Rules[policy.AllowList][i]
 		host := rule.Pattern.Base
 		if TakesUploads(host) && !rule.HasPorts() && rule.Scheme != policy.TCP && (p.HasSecret(host, policy.HTTPSPort) || p.Narrows(host)) {
 			answered[uploads(rule)] = true
