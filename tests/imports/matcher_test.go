@@ -82,6 +82,12 @@ func randomList(random *rand.Rand) map[string]any {
 		"deniedResolvedAddresses": several(1, func() any { return pick("192.0.2.0/24 198.51.100.8/29 203.0.113.1") }),
 		"tlsTerminate":            map[string]any{},
 	}
+	switch random.IntN(6) {
+	case 0:
+		delete(network, "tlsTerminate")
+	case 1:
+		network["tlsTerminate"] = map[string]any{"excludeDomains": several(2, func() any { return pick(hosts) })}
+	}
 	for range random.IntN(4) {
 		list := pick("allowRead allowWrite allowRead allowWrite denyRead denyWrite denyWrite askRead askWrite")
 		network[list] = several(2, func() any {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/egressd/egressd/policy"
@@ -29,6 +30,12 @@ const (
 func (e requestEntry) String() string { return fmt.Sprintf("%.200q", e.Text+e.path) }
 
 func (e requestEntry) isForWholeHost() bool { return e.path == "" && !e.byMethod && e.unkept == nil }
+
+// needsReading reports whether the host alone does not settle the entry.
+// Whether the tool asks about it makes no difference.
+func (e requestEntry) needsReading() bool {
+	return e.path != "" || e.byMethod || slices.ContainsFunc(e.unkept, func(part string) bool { return part != unkeptQuestion })
+}
 
 // grant is what one allow entry on requests opens.
 type grant struct {

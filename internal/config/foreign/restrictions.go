@@ -11,7 +11,6 @@ import (
 // restrict adds the denials for entries, and returns the allow rules that then remain. Where an
 // entry cannot be kept exactly, more is denied and the entry is named.
 func (l *List) restrict(d dialect, entries []requestEntry, allowed []policy.Rule) []policy.Rule {
-	d.stars = starCrossesDots
 	isReadOnly := false
 	for _, e := range entries {
 		if e.Text == "*" && e.path == "" && e.byMethod {
@@ -33,9 +32,10 @@ func (l *List) restrict(d dialect, entries []requestEntry, allowed []policy.Rule
 	return allowed
 }
 
-func (e requestEntry) deniedRules(d dialect) (rules []policy.Rule, unkept []string, err error) {
-	unkept = slices.Clone(e.unkept)
-	host, err := d.parse(e.Text, policy.DenyList)
+// deniedHost returns a rule for all of the entry's hosts, and the parts that it could not keep.
+func (e requestEntry) deniedHost(d dialect) (host policy.Rule, unkept []string, err error) {
+	d.stars, unkept = starCrossesDots, slices.Clone(e.unkept)
+	host, err = d.parse(e.Text, policy.DenyList)
 	switch pattern := host.Pattern; {
 	case errors.Is(err, errGlob) && pattern.Scope == policy.Exact && strings.LastIndexByte(pattern.Base, '*') == 0:
 		host.Pattern.Scope = policy.Tree // what the "*" reaches across dots
@@ -43,9 +43,17 @@ func (e requestEntry) deniedRules(d dialect) (rules []policy.Rule, unkept []stri
 		host.Pattern = policy.Pattern{Base: pattern.Suffix(), Scope: policy.Subdomains}
 		unkept = append(unkept, `its "*" crosses dots`)
 	case err != nil:
-		return nil, nil, err
+		return host, nil, err
 	}
 	host.Source = e.Source
+	return host, unkept, nil
+}
+
+func (e requestEntry) deniedRules(d dialect) (rules []policy.Rule, unkept []string, err error) {
+	host, unkept, err := e.deniedHost(d)
+	if err != nil {
+		return nil, nil, err
+	}
 	paths, isExact := deniedPaths(e.path)
 	if !isExact {
 		unkept = append(unkept, "its glob crosses segments")

@@ -6,14 +6,15 @@ import { readFileSync } from 'node:fs'
 const [root, task] = process.argv.slice(2)
 const load = name => import(`${root}/dist/sandbox/${name}.js`)
 const { NetworkConfigSchema } = await load('sandbox-config')
-const { matchesDomainPatternWithPort } = await load('domain-pattern')
+const { matchesDomainPattern, matchesDomainPatternWithPort } = await load('domain-pattern')
 const { judgeConnection, refusalOfRequest } = await load('network-rules')
 const { createResolvedAddressGuard } = await load('resolved-address-guard')
 
 // The steps are those of its proxy, with nobody to answer a question.
 async function passes(network, guard, { Method, Scheme, Host, Addr, Port, Path, HasBody }) {
   const listed = list => list.some(entry => matchesDomainPatternWithPort(Host, Port, entry))
-  const byRules = await judgeConnection(network, Host, Port, Method ? 'read' : 'tunnel')
+  const isRead = network.tlsTerminate && !network.tlsTerminate.excludeDomains?.some(entry => matchesDomainPattern(Host, entry))
+  const byRules = await judgeConnection(network, Host, Port, !isRead ? 'unread' : Method ? 'read' : 'tunnel')
   if (listed(network.deniedDomains) || typeof byRules === 'string') return false
   if (!listed(network.allowedDomains) && !byRules || !guard.permits(Host, Addr, Port)) return false
   const request = { method: Method, url: `${Scheme}://${Host}:${Port}${Path}`, headers: new Headers(HasBody ? { 'content-length': '1' } : {}) }
