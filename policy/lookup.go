@@ -53,7 +53,7 @@ func (p *Policy) DecideLookup(l Lookup) (decision Decision, isNoise bool) {
 	case decision.Step != StepOtherwise || decision.Verdict == Allow:
 	case p.isResolverNoise(l):
 		return Decision{Reason: decision.Reason}, true
-	case decision.Verdict == Ask && isWholeName(l.Bare):
+	case decision.Verdict == Ask && IsWholeName(l.Bare):
 		decision.Verdict = Deny // the resolver tries Bare next, and only that is worth a question
 	}
 	return decision, false
@@ -120,8 +120,8 @@ func (p *Policy) ListedStems(l Lookup) (stems []string) {
 	return stems
 }
 
-// isWholeName reports whether a name ends in a public top-level domain.
-func isWholeName(name string) bool {
+// IsWholeName reports whether a name ends in a public top-level domain.
+func IsWholeName(name string) bool {
 	_, isICANN := publicsuffix.PublicSuffix(name)
 	return isICANN && strings.Contains(name, ".")
 }

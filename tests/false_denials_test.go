@@ -148,3 +148,10 @@ func TestAnExemptLocalNameResolvesThroughAvahi(t *testing.T) {
 	}
 	l.Outside.Run("nc", "-z", "secret.local", "7").OK()
 }
+
+func TestARefusedNameIsNotReportedAgainWithASearchSuffix(t *testing.T) {
+	l := lab.New(t)
+	l.Write("/etc/resolv.conf", "nameserver "+lab.Resolver.String()+"\nsearch home.test\n")
+	wantSilentOn(t, l.Egressd("run", "--", "curl", "https://a.example.com").Exits(6).Says("refused 1 attempt"), "home.test")
+	l.Egressd("run", "--", "curl", "https://db.staging").Exits(6).Says("allow db.staging.home.test") // it may be short for that
+}

@@ -69,7 +69,12 @@ func (g *Gateway) Judge(q dns.Query) dns.Ruling {
 }
 
 func (g *Gateway) reportLookup(q dns.Query, target policy.Target, decision policy.Decision, who loader.Process) {
-	if g.set.filter.IsNewAttempt(q, who.PID, int(decision.Reason)) {
+	filter, outcome := g.set.filter, int(decision.Reason)
+	// A resolver goes on to its search list when a name is refused. Only the public name was meant.
+	if decision.Verdict == policy.Deny && policy.IsWholeName(q.Bare) && filter.WasAttempted(q.Bare, who.PID, outcome) {
+		return
+	}
+	if filter.IsNewAttempt(q, who.PID, outcome) {
 		g.set.guard.Report(target, decision, who)
 	}
 }

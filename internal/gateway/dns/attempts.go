@@ -37,20 +37,38 @@ func (f *Filter) IsNewAttempt(q Query, pid uint32, outcome int) bool {
 	if kind < 0 {
 		return true
 	}
-	type identity struct {
-		name    string
-		pid     uint32
-		outcome int
-	}
-	key, now := maphash.Comparable(attemptSeed, identity{q.Name, pid, outcome}), f.timing.now()
 	f.attempts.mu.Lock()
 	defer f.attempts.mu.Unlock()
-	slot := &f.attempts.slots[key%uint64(len(f.attempts.slots))]
-	if slot.key != key || now-slot.latest > attemptSpan {
-		*slot = countedLookup{key: key}
+	now := f.timing.now()
+	slot, isRecent := f.attempts.find(q.Name, pid, outcome, now)
+	if !isRecent {
+		*slot = countedLookup{key: keyOf(q.Name, pid, outcome)}
 	}
 	before := slices.Max(slot.queries[:])
 	slot.latest = now
 	slot.queries[kind]++
 	return slot.queries[kind] > before
+}
+
+// WasAttempted reports whether a process has just had a lookup of name reported, with this outcome.
+func (f *Filter) WasAttempted(name string, pid uint32, outcome int) bool {
+	f.attempts.mu.Lock()
+	defer f.attempts.mu.Unlock()
+	_, isRecent := f.attempts.find(name, pid, outcome, f.timing.now())
+	return isRecent
+}
+
+func (a *attempts) find(name string, pid uint32, outcome int, now time.Duration) (slot *countedLookup, isRecent bool) {
+	key := keyOf(name, pid, outcome)
+	slot = &a.slots[key%uint64(len(a.slots))]
+	return slot, slot.key == key && now-slot.latest <= attemptSpan
+}
+
+func keyOf(name string, pid uint32, outcome int) uint64 {
+	type identity struct {
+		name    string
+		pid     uint32
+		outcome int
+	}
+	return maphash.Comparable(attemptSeed, identity{name, pid, outcome})
 }

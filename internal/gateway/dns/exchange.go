@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"strings"
 
 	miekg "github.com/miekg/dns"
@@ -33,46 +34,39 @@ func newQuery(question []byte, edns bool) []byte {
 }
 
 // exchange asks one server, over TCP if its answer does not fit a datagram.
-func exchange(ctx context.Context, address, name string, qtype uint16) (*answer, error) {
+func exchange(ctx context.Context, server netip.AddrPort, name string, qtype uint16) (*answer, error) {
 	question, edns := newQuestion(name, qtype), true
-	m, err := roundTrip(ctx, "udp", address, newQuery(question, edns))
+	m, err := overDatagrams(ctx, server, newQuery(question, edns))
 	if err == nil && m.Rcode == miekg.RcodeFormatError { // a server from before EDNS
 		edns = false
-		m, err = roundTrip(ctx, "udp", address, newQuery(question, edns))
+		m, err = overDatagrams(ctx, server, newQuery(question, edns))
 	}
 	if err == nil && m.Truncated {
-		m, err = roundTrip(ctx, "tcp", address, newQuery(question, edns))
+		m, err = overStream(ctx, server, newQuery(question, edns))
 	}
 	if err != nil {
 		return nil, err
 	}
 	if m.Truncated || isFailure(m.Rcode) {
-		return nil, fmt.Errorf("%s gave no whole answer (code %d)", address, m.Rcode)
+		return nil, fmt.Errorf("%s gave no whole answer (code %d)", server, m.Rcode)
 	}
 	return readAnswer(m, name, qtype)
 }
 
 func isFailure(rcode int) bool { return rcode != miekg.RcodeSuccess && rcode != miekg.RcodeNameError }
 
-// roundTrip uses a socket of its own, so that a forger must guess its port.
-func roundTrip(ctx context.Context, network, address string, query []byte) (*miekg.Msg, error) {
-	conn, err := new(net.Dialer).DialContext(ctx, network, address)
+// overDatagrams uses a socket of its own, so that a forger must guess its port. It waits on past
+// stray and forged replies.
+func overDatagrams(ctx context.Context, server netip.AddrPort, query []byte) (*miekg.Msg, error) {
+	conn, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(server))
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = conn.Close() }()
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	if network == "tcp" {
-		return overStream(conn, query)
-	}
-	return overDatagrams(conn, query)
-}
-
-// overDatagrams waits on past stray and forged replies.
-func overDatagrams(conn net.Conn, query []byte) (*miekg.Msg, error) {
+	defer conn.Close()
 	if _, err := conn.Write(query); err != nil {
 		return nil, err
 	}
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	buffer := make([]byte, maxDatagram+1)
 	for {
 		n, err := conn.Read(buffer)
@@ -88,7 +82,13 @@ func overDatagrams(conn net.Conn, query []byte) (*miekg.Msg, error) {
 	}
 }
 
-func overStream(conn net.Conn, query []byte) (*miekg.Msg, error) {
+func overStream(ctx context.Context, server netip.AddrPort, query []byte) (*miekg.Msg, error) {
+	conn, err := new(net.Dialer).DialTCP(ctx, "tcp", netip.AddrPort{}, server)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	if _, err := conn.Write(append(appendWords(nil, uint16(len(query))), query...)); err != nil {
 		return nil, err
 	}

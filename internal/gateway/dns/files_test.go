@@ -74,7 +74,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		var got []string
 		servers, search := parseResolvConf(test.text)
 		for _, s := range servers {
-			got = append(got, s.address)
+			got = append(got, s.address.String())
 		}
 		equal(t, test.text, strings.Join(append(got, search...), " "), test.want)
 	}

@@ -109,7 +109,7 @@ func FuzzFiles(f *testing.F) {
 			t.Fatalf("%d servers", len(servers))
 		}
 		for _, s := range servers {
-			equal(t, "port", netip.MustParseAddrPort(s.address).Port(), 53)
+			equal(t, "port", s.address.Port(), 53)
 		}
 		for _, suffix := range search {
 			equal(t, "is a host name", isHostName("a"+suffix) || len(suffix) >= maxName-2, true)

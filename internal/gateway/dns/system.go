@@ -50,7 +50,7 @@ func parseResolvConf(text string, moreDomains ...string) (servers []*server, sea
 		switch strings.ToLower(keyword) {
 		case "nameserver":
 			if addr, err := netip.ParseAddr(values[0]); err == nil && len(servers) < maxServers {
-				servers = append(servers, &server{address: netip.AddrPortFrom(addr, port).String()})
+				servers = append(servers, &server{address: netip.AddrPortFrom(addr, port)})
 			}
 		case "domain":
 			domains = values[:1]
@@ -59,7 +59,7 @@ func parseResolvConf(text string, moreDomains ...string) (servers []*server, sea
 		}
 	})
 	if len(servers) == 0 {
-		servers = []*server{{address: netip.AddrPortFrom(loopback[0], port).String()}}
+		servers = []*server{{address: netip.AddrPortFrom(loopback[0], port)}}
 	}
 	for _, domain := range slices.Concat(domains, moreDomains) {
 		if domain = fold(domain); isHostName(domain) {

@@ -3,6 +3,7 @@ package dns
 import (
 	"context"
 	"errors"
+	"net/netip"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -22,7 +23,7 @@ var errNoAnswer = errors.New("no upstream server answered")
 
 // server is one nameserver of resolv.conf.
 type server struct {
-	address      string
+	address      netip.AddrPort
 	suspectUntil atomic.Int64 // on the boot clock
 }
 
