@@ -12,7 +12,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/containerd/cgroups/v3/cgroup2"
 	systemd "github.com/coreos/go-systemd/v22/dbus"
 	"golang.org/x/sys/unix"
 )
@@ -145,19 +144,9 @@ func (g Group) Destroy() error {
 	if err := unix.Rmdir(g.Path); err == nil || gone(err) {
 		return nil
 	}
-	t, err := mounted()
-	if err != nil {
-		return err
-	}
-	manager, err := cgroup2.Load("/"+g.Name, cgroup2.WithMountpoint(t.dir))
-	if err != nil {
-		return err
-	}
-	if err = manager.Kill(); err == nil {
-		err = g.waitEmpty()
-	}
+	err := g.Kill()
 	if err == nil {
-		err = manager.Delete()
+		err = g.removeOnceEmpty()
 	}
 	if err != nil && !gone(err) {
 		return fmt.Errorf("removing cgroup %q: %w", g.Name, err)
@@ -173,13 +162,14 @@ func (g Group) Kill() error {
 	return nil
 }
 
-// waitEmpty polls, because the kernel delays its own notices by up to 10 ms.
-func (g Group) waitEmpty() error {
+// removeOnceEmpty polls, because the kernel delays its own notices by up to 10 ms.
+func (g Group) removeOnceEmpty() error {
 	for deadline := time.Now().Add(killTimeout); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
 		events, err := os.ReadFile(filepath.Join(g.Path, "cgroup.events"))
-		if err != nil || strings.Contains(string(events), "populated 0") {
+		// A group's files cannot be removed, but go with their folder.
+		if err != nil || strings.Contains(string(events), "populated 0") && os.RemoveAll(g.Path) == nil {
 			return err
 		}
 	}
-	return fmt.Errorf("its processes are still there %v after SIGKILL", killTimeout)
+	return fmt.Errorf("it is still in use %v after SIGKILL", killTimeout)
 }

@@ -12,7 +12,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/containerd/cgroups/v3/cgroup2"
+	"github.com/containerd/cgroups/v3"
 	"golang.org/x/sys/unix"
 )
 
@@ -35,11 +35,21 @@ func Of(pid int) (Group, error) {
 	if err != nil {
 		return Group{}, err
 	}
-	procPath, err := cgroup2.PidGroupPath(pid)
+	procPath, err := procPathOf(pid)
 	if err != nil {
 		return Group{}, fmt.Errorf("finding the cgroup of process %d: %w", pid, err)
 	}
 	return t.group(t.nameOf(procPath))
+}
+
+// procPathOf returns a process's cgroup as /proc spells it. The library's cgroup2 package would do
+// this too, but adds megabytes to every daemon.
+func procPathOf(pid int) (string, error) {
+	_, path, err := cgroups.ParseCgroupFileUnified(fmt.Sprintf("/proc/%d/cgroup", pid))
+	if err == nil && path == "" {
+		return "", errors.New("it is in no cgroup v2")
+	}
+	return path, err
 }
 
 // Contains reports whether other is g or lies below it.

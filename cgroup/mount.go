@@ -10,7 +10,6 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/containerd/cgroups/v3/cgroup2"
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 )
@@ -65,7 +64,7 @@ func isCgroup2(dir string) bool {
 // kernel then tells how deep the namespace's root lies but not its name, so
 // look at that depth for the cgroup that holds this process.
 func (t tree) findDescent() (string, error) {
-	own, err := cgroup2.PidGroupPath(os.Getpid())
+	own, err := procPathOf(os.Getpid())
 	if err != nil {
 		return "", err
 	}

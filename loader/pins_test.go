@@ -111,8 +111,8 @@ func TestAnotherSchemaIsLeftInForce(t *testing.T) {
 func TestProgramsLoadWhereTheKernelCannotBeRead(t *testing.T) {
 	defer func(probe func() Support) { Supported = probe }(Supported)
 	Supported = func() Support { return Support{} }
-	relocations.Clear()
-	defer relocations.Clear()
+	sharedInputs().relocated.Clear()
+	defer sharedInputs().relocated.Clear()
 	guard, group := newGuard(t)
 	attach(t, guard, group)
 	if attached, missing := guard.Hooks(group.ID); missing != nil || slices.Contains(attached, bpf.GuardProgConnectUnix) {

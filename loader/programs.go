@@ -13,9 +13,6 @@ import (
 	"github.com/egressd/egressd/bpf"
 )
 
-// compiled is the object file, parsed. Nothing may change it.
-var compiled = sync.OnceValues(bpf.LoadGuard)
-
 // Programs are a guard's programs, verified and ready to attach.
 type Programs struct {
 	guard      *Guard

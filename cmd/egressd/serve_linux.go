@@ -6,7 +6,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"runtime/debug"
 	"syscall"
 	"time"
 
@@ -52,7 +51,6 @@ func (f *attachFlags) serve(o guard.Options, printer *advice.Printer, scrapes ne
 	switch ending {
 	case daemon.HandedOver:
 		finishPrinting()
-		debug.FreeOSMemory()
 		return true, f.succession.StandBy(served.Guard().Entry(), served.Lingering, f.signals, f.arguments(sources))
 	case daemon.Failed:
 		return true, errors.New("the upgrade failed; the guard on " + o.Group.Name + " stays")
@@ -125,7 +123,6 @@ func announce(g *guard.Guard) {
 	o.Log.Info().Msgf("guarding %s in %s mode with %s and %s%s", o.Group.Name, p.Mode.Value,
 		printable.Plural(uint64(p.RuleCount()), "rule"), printable.Plural(uint64(len(p.Presets)), "preset"), adopted)
 	_, _ = systemd.SdNotify(false, systemd.SdNotifyReady) // there may be no systemd to tell
-	debug.FreeOSMemory()
 }
 
 // awaitEnd reloads on SIGHUP, and closes the guard on any other signal.

@@ -18,9 +18,18 @@ const (
 	memoryPerRule  = 2 << 10
 )
 
-// memory keeps the process's soft limit in step with its guards.
+// The collector runs only as the heap grows, so a daemon that has gone quiet would keep its garbage for
+// minutes. It is quiet if it allocates less than quietBytes between two reviews.
+const (
+	quietBytes     = 256 << 10
+	worthReleasing = 2 << 20
+)
+
+// memory keeps the process's soft limit in step with its guards, and gives back what it no longer uses.
 type memory struct {
 	guards func() []*Served
+	// These are how much had been allocated in all at the last review, and at the last release.
+	reviewed, released uint64
 
 	mu       sync.Mutex
 	building int // policies being built, for which there is no limit
@@ -32,7 +41,16 @@ func (m *memory) lift() (done func()) {
 	return func() { m.adjust(-1) }
 }
 
-func (m *memory) review() { m.adjust(0) }
+// review is called from one goroutine, about once a second.
+func (m *memory) review() {
+	m.adjust(0)
+	allocated := sumOf("/gc/heap/allocs:bytes")
+	if allocated-m.reviewed < quietBytes && allocated-m.released > worthReleasing {
+		debug.FreeOSMemory()
+		m.released = allocated
+	}
+	m.reviewed = allocated
+}
 
 func (m *memory) adjust(building int) {
 	m.mu.Lock()
@@ -51,8 +69,14 @@ func (m *memory) adjust(building int) {
 	}
 }
 
-func liveBytes() uint64 {
-	inUse := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
-	metrics.Read(inUse)
-	return inUse[0].Value.Uint64() + inUse[1].Value.Uint64()
+func liveBytes() uint64 { return sumOf("/gc/heap/live:bytes", "/memory/classes/heap/stacks:bytes") }
+
+// sumOf adds up some of the runtime's metrics.
+func sumOf(names ...string) (sum uint64) {
+	for _, name := range names {
+		sample := []metrics.Sample{{Name: name}}
+		metrics.Read(sample)
+		sum += sample[0].Value.Uint64()
+	}
+	return sum
 }

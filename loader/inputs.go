@@ -3,47 +3,58 @@ package loader
 import (
 	"encoding/binary"
 	"fmt"
-	"runtime/debug"
 	"sync"
 	"time"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
 	"github.com/cilium/ebpf/btf"
+
+	"github.com/egressd/egressd/bpf"
 )
 
-// typesLifetime is long enough for all the loads of one start. The types take megabytes.
-const typesLifetime = 250 * time.Millisecond
-
-var types struct {
-	sync.Mutex
-	cache *btf.Cache
+// inputs is what programs are loaded from. It is slow to read and takes megabytes, so loads that come
+// close together share one, and an idle process keeps none.
+type inputs struct {
+	// compiled is the object file, parsed. Nothing may change it.
+	compiled    func() (*ebpf.CollectionSpec, error)
+	kernelTypes *btf.Cache
+	// relocated has, for each program, a function that returns it with the kernel's offsets filled in.
+	relocated sync.Map
 }
 
-// sharedTypes returns a cache of the kernel's types. Reading them takes as long as verifying a large
-// program, so loads that come close together share one.
-func sharedTypes() *btf.Cache {
-	types.Lock()
-	defer types.Unlock()
-	if types.cache == nil {
-		types.cache = btf.NewCache()
-		time.AfterFunc(typesLifetime, func() {
-			types.Lock()
-			types.cache = nil
-			types.Unlock()
-			debug.FreeOSMemory() // an idle daemon would not collect them for minutes
+// inputsLifetime is how long inputs are kept after their last use.
+const inputsLifetime = 250 * time.Millisecond
+
+var recentInputs struct {
+	sync.Mutex
+	*inputs
+	expiry *time.Timer
+}
+
+func sharedInputs() *inputs {
+	recent := &recentInputs
+	recent.Lock()
+	defer recent.Unlock()
+	if recent.inputs == nil {
+		recent.inputs = &inputs{compiled: sync.OnceValues(bpf.LoadGuard), kernelTypes: btf.NewCache()}
+		recent.expiry = time.AfterFunc(inputsLifetime, func() {
+			recent.Lock()
+			defer recent.Unlock()
+			recent.inputs = nil
 		})
 	}
-	return types.cache
+	recent.expiry.Reset(inputsLifetime)
+	return recent.inputs
 }
 
-// relocations has, for each program, a function that returns it with the running kernel's offsets
-// filled in. It looks them up once, so a later guard reads none of the kernel's types.
-var relocations sync.Map
+func compiled() (*ebpf.CollectionSpec, error) { return sharedInputs().compiled() }
+
+func sharedTypes() *btf.Cache { return sharedInputs().kernelTypes }
 
 // relocated returns a copy of one of the compiled programs, ready for this kernel.
 func relocated(whole *ebpf.CollectionSpec, name string) (*ebpf.ProgramSpec, error) {
-	once, _ := relocations.LoadOrStore(name, sync.OnceValues(func() (*ebpf.ProgramSpec, error) {
+	once, _ := sharedInputs().relocated.LoadOrStore(name, sync.OnceValues(func() (*ebpf.ProgramSpec, error) {
 		program := whole.Programs[name].Copy()
 		return program, relocate(program.Instructions, whole.Types)
 	}))
