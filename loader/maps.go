@@ -5,7 +5,6 @@ import (
 	"errors"
 
 	"github.com/cilium/ebpf"
-	"github.com/cilium/ebpf/ringbuf"
 	"golang.org/x/sync/errgroup"
 )
 
@@ -64,19 +63,6 @@ func (b *batch[K, V]) write(keys []K, values []V) (err error) {
 
 // finish writes what remains, and waits for the rest.
 func (b *batch[K, V]) finish() error { return cmp.Or(b.write(b.keys, b.values), b.writing.Wait()) }
-
-// drainRing visits the records that a ring buffer holds now. A record is valid only during its visit.
-func drainRing(ring *ringbuf.Reader, visit func(record []byte) error) error {
-	err := ring.Flush()
-	for record := new(ringbuf.Record); err == nil; {
-		if err = ring.ReadInto(record); errors.Is(err, ringbuf.ErrFlushed) {
-			return nil
-		} else if err == nil {
-			err = visit(record.RawSample)
-		}
-	}
-	return err
-}
 
 // each visits every entry of a map.
 func each[K, V any](m *ebpf.Map, visit func(K, V)) error {

@@ -1,12 +1,8 @@
 package loader
 
 import (
-	"errors"
-	"fmt"
-	"io"
 	"time"
 
-	"github.com/cilium/ebpf/ringbuf"
 	"golang.org/x/sys/unix"
 
 	"github.com/egressd/egressd/bpf"
@@ -42,29 +38,13 @@ type LocalEvent struct {
 	Lost uint64
 }
 
-// LocalEventReader reads their ring buffer, which keeps what came while no daemon was running.
-type LocalEventReader struct {
-	ring   *ringbuf.Reader
-	record ringbuf.Record
+// LocalEvents returns the guard's reader of attempts. There must be only one.
+func (g *Guard) LocalEvents() (*Reader[LocalEvent], error) {
+	return newReader(g.maps[bpf.GuardMapLocalEvents], parseLocalEvent)
 }
 
-// LocalEvents returns the guard's reader. There must be only one.
-func (g *Guard) LocalEvents() (*LocalEventReader, error) {
-	ring, err := ringbuf.NewReader(g.maps[bpf.GuardMapLocalEvents])
-	if err != nil {
-		return nil, fmt.Errorf("open the ring buffer of local events: %w", err)
-	}
-	return &LocalEventReader{ring: ring}, nil
-}
-
-// Next waits for an event. After Drain it returns those that remain, and then io.EOF.
-func (r *LocalEventReader) Next() (LocalEvent, error) {
-	if err := r.ring.ReadInto(&r.record); errors.Is(err, ringbuf.ErrFlushed) || errors.Is(err, ringbuf.ErrClosed) {
-		return LocalEvent{}, io.EOF
-	} else if err != nil {
-		return LocalEvent{}, err
-	}
-	raw, _, err := cutStruct[machine.HooksLocalEvent](r.record.RawSample)
+func parseLocalEvent(record []byte) (LocalEvent, error) {
+	raw, _, err := cutStruct[machine.HooksLocalEvent](record)
 	event := LocalEvent{
 		Time: time.Duration(raw.Time), Process: Process{PID: raw.Pid, UID: raw.Uid, Comm: unix.ByteSliceToString(raw.Comm[:])},
 		Attempt: Attempt(raw.Attempt), Verdict: verdictOf(raw.Outcome), Denied: raw.Outcome == uint8(machine.HooksOutcomeOUTCOME_DENIED),
@@ -75,9 +55,3 @@ func (r *LocalEventReader) Next() (LocalEvent, error) {
 	}
 	return event, err
 }
-
-// Drain ends the wait of Next.
-func (r *LocalEventReader) Drain() error { return r.ring.Flush() }
-
-// Close releases the reader.
-func (r *LocalEventReader) Close() error { return r.ring.Close() }

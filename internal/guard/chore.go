@@ -17,7 +17,7 @@ type chore struct {
 	ctx   context.Context // no run starts once it has ended
 	do    func()
 	every time.Duration // zero if it runs only on request
-	paced bool          // a requested run also waits for the rest after the last one
+	paced bool          // a run that is requested during another waits for that one's rest
 
 	mu      sync.Mutex
 	running chan struct{} // closed when the goroutine has no run left; nil if there is none

@@ -5,6 +5,8 @@ package guard
 import (
 	"context"
 	"testing"
+	"testing/synctest"
+	"time"
 )
 
 func TestRequestsDuringARunAreServedByOneMore(t *testing.T) {
@@ -34,5 +36,20 @@ func TestRequestsDuringARunAreServedByOneMore(t *testing.T) {
 	<-c.request()
 	if c.wait(); runs != 2 {
 		t.Errorf("%d runs, want 2", runs)
+	}
+}
+
+func TestOnlyAPacedChoreRestsBetweenRequestedRuns(t *testing.T) {
+	const length = time.Second
+	for paced, wanted := range map[bool]time.Duration{false: 2 * length, true: (restFactor + 2) * length} {
+		synctest.Test(t, func(t *testing.T) {
+			c := &chore{ctx: t.Context(), paced: paced, do: func() { time.Sleep(length) }}
+			c.request()
+			synctest.Wait() // until that run is under way
+			asked := time.Now()
+			if <-c.request(); time.Since(asked) != wanted {
+				t.Errorf("paced %t: the run ended after %v, want %v", paced, time.Since(asked), wanted)
+			}
+		})
 	}
 }

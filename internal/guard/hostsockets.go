@@ -4,9 +4,7 @@ package guard
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"sync/atomic"
 	"time"
 
@@ -39,8 +37,7 @@ func (g *Guard) watchHostSockets() {
 	if events, err := g.kernel.LocalEvents(); err != nil {
 		g.warn(err)
 	} else {
-		g.later(func() { events.Close() })
-		g.background(func() { g.warn(events.Drain()) }, func() { g.readLocalEvents(events) })
+		follow(g, events, g.takeLocalEvent)
 	}
 	// A run's sandbox searches by itself, and holds no container. Admission sees to a pod's.
 	group, level := g.cgroup(), g.kernel.Level()
@@ -68,21 +65,11 @@ func (g *Guard) nameOutsiders(found []unixsockets.Socket, err error) {
 	g.warn(err)
 }
 
-func (g *Guard) readLocalEvents(events *loader.LocalEventReader) {
-	for {
-		e, err := events.Next()
-		if errors.Is(err, io.EOF) {
-			return
-		} else if err != nil {
-			g.warn(err)
-			time.Sleep(time.Second)
-			continue
-		}
-		if e.Lost > 0 {
-			g.options.Hub.Lose(e.Lost)
-		}
-		g.publishEvent(g.describeLocal(e))
+func (g *Guard) takeLocalEvent(e loader.LocalEvent) {
+	if e.Lost > 0 {
+		g.options.Hub.Lose(e.Lost)
 	}
+	g.publishEvent(g.describeLocal(e))
 }
 
 func (g *Guard) describeLocal(local loader.LocalEvent) event.Event {

@@ -15,24 +15,27 @@ import (
 	"github.com/egressd/egressd/policy"
 )
 
-// readReports reads the ring buffer until it is drained.
-func (g *Guard) readReports(reports *loader.EventReader) {
-	defer g.countLost()
-	for {
-		switch report, err := reports.Next(); {
-		case errors.Is(err, io.EOF):
-			return
-		case err != nil:
-			g.warn(err)
-		case report.NewNamespace:
-			_, err := g.gateways.Serve(int(report.PID), netns.Linked)
-			g.warn(err)
-		default:
-			g.announce(report)
-			if report.Cut {
-				g.destroy(g.gateways.In(report.Netns), report.Socket)
+// follow hands each event of a ring buffer to take until the guard stops, and then those that remain.
+// It takes ownership of the reader.
+func follow[T any](g *Guard, reader *loader.Reader[T], take func(T)) {
+	g.later(func() { reader.Close() })
+	g.background(func() { g.warn(reader.Drain()) }, func() {
+		for event, err := reader.Next(); !errors.Is(err, io.EOF); event, err = reader.Next() {
+			if g.warn(err); err == nil {
+				take(event)
 			}
 		}
+	})
+}
+
+func (g *Guard) takeReport(report loader.Event) {
+	if report.NewNamespace {
+		_, err := g.gateways.Serve(int(report.PID), netns.Linked)
+		g.warn(err)
+		return
+	}
+	if g.announce(report); report.Cut {
+		g.destroy(g.gateways.In(report.Netns), report.Socket)
 	}
 }
 

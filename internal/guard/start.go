@@ -167,19 +167,19 @@ func (g *Guard) enforce() error {
 }
 
 func (g *Guard) serve() error {
-	reports, err := g.kernel.Events()
-	if err != nil {
+	if err := errors.Join(g.kernel.ReportAllowed(false), g.gateways.AdmitOnlyTheGuard()); err != nil {
 		return err
 	}
-	g.later(func() { reports.Close() })
-	if err := errors.Join(g.kernel.ReportAllowed(false), g.gateways.AdmitOnlyTheGuard()); err != nil {
+	reports, err := g.kernel.Events()
+	if err != nil {
 		return err
 	}
 	g.followNamespaces()
 	g.revoke()
 	g.Cut = int(g.ended.Load())
 	g.noteRestart()
-	g.background(func() { g.warn(reports.Drain()) }, func() { g.readReports(reports) })
+	g.later(g.countLost)
+	follow(g, reports, g.takeReport)
 	g.keepDeadlines()
 	g.watchHostSockets()
 	g.record.meter.Store(sockets.NewMeter(g.kernel))
