@@ -46,6 +46,8 @@ static __always_inline int low_bit(__u64 result)
 // False on a locked-down kernel. The verifier then skips what depends on it.
 const volatile bool can_read_kernel = false;
 
+#include "pid.h"
+
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
 struct sk_buff {
@@ -65,24 +67,6 @@ struct skb_shared_info {
 struct bpf_sock_addr_kern {
 	void *uaddr;
 	__u32 uaddrlen;
-};
-
-struct ns_common {
-	unsigned int inum;
-};
-
-struct pid_namespace {
-	struct ns_common ns;
-};
-
-struct upid {
-	int nr;
-	struct pid_namespace *ns;
-};
-
-struct pid {
-	unsigned int level;
-	struct upid numbers[1];
 };
 
 struct kernfs_node {

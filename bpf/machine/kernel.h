@@ -11,6 +11,8 @@
 #include <bpf/bpf_endian.h>
 #include <bpf/bpf_core_read.h>
 
+#include "../pid.h"
+
 // How far below the root a guard may lie.
 #define MAX_GUARD_DEPTH 32
 
@@ -37,19 +39,6 @@ struct css_set {
 	struct cgroup *dfl_cgrp;
 };
 
-struct ns_common {
-	unsigned int inum;
-};
-
-struct pid_namespace {
-	struct ns_common ns;
-};
-
-struct upid {
-	int nr;
-	struct pid_namespace *ns;
-};
-
 struct hlist_node {
 	struct hlist_node *next;
 };
@@ -58,10 +47,9 @@ struct hlist_head {
 	struct hlist_node *first;
 };
 
-struct pid {
-	unsigned int level;
+// More of struct pid. The loader ignores the ending of the name.
+struct pid___with_tasks {
 	struct hlist_head tasks[1];
-	struct upid numbers[1];
 };
 
 struct user_namespace {
@@ -140,7 +128,7 @@ struct sock_cgroup_data {
 struct sock {
 	struct sock_common __sk_common;
 	__u16 sk_type;
-	struct pid *sk_peer_pid;
+	struct pid___with_tasks *sk_peer_pid;
 	struct sock_cgroup_data sk_cgrp_data;
 };
 
