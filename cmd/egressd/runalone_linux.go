@@ -50,6 +50,10 @@ func (f *runFlags) runAlone(cmd *cobra.Command, args []string) (status int, err 
 	if err := entry.SetOwner(owner); err != nil {
 		return exitRunFailed, errors.Join(err, o.Group.Destroy())
 	}
+	init, err := sandbox.StartInit(o.Group)
+	if err != nil {
+		return exitRunFailed, errors.Join(err, o.Group.Destroy(), entry.Remove())
+	}
 	finish := report.Watch(o.Hub)
 	o.Name = entry.DisplayName()
 	d := daemon.New(nil)
@@ -59,7 +63,7 @@ func (f *runFlags) runAlone(cmd *cobra.Command, args []string) (status int, err 
 	}
 	tellAll(cmd.ErrOrStderr(), policyWarnings(o.Loaded, served.Guard().Policy()))
 	spec, err := f.sandboxSpec(cmd, args, user, served.Guard().Trust())
-	spec.Group, spec.Continued = o.Group, entry.AwaitResume
+	spec.Group, spec.Init, spec.Continued = o.Group, init, entry.AwaitResume
 	status, err = exitRunFailed, errors.Join(err, checkSecrets(cmd.ErrOrStderr(), served.Guard().SecretsErr()))
 	if err == nil {
 		status, err = sandbox.Run(spec)

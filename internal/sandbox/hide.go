@@ -58,9 +58,7 @@ func newHider(p plan) (*hider, error) {
 			return nil, fmt.Errorf("mirroring %q: %w", dir, err)
 		}
 	}
-	err = h.coverAll()
-	w.forgetMounts()
-	return h, err
+	return h, h.coverAll()
 }
 
 func (h *hider) learn(sockets socketPaths) {
@@ -90,7 +88,6 @@ func (h *hider) obey(o order) error {
 
 // update catches up with the machine's directories.
 func (h *hider) update() error {
-	h.watcher.armed = true
 	// Covers first, since a socket is open until it has one.
 	err := h.coverAll()
 	for _, m := range h.mirrors {

@@ -14,7 +14,10 @@ import (
 
 // runInit is the life of PID 1. Its last report says how the command ended.
 func runInit() int {
-	runtime.LockOSThread() // so that startCommand confines another thread than the one /proc/1 shows
+	runtime.LockOSThread()                                   // so that startCommand confines another thread than the one /proc/1 shows
+	_ = os.WriteFile("/proc/self/comm", []byte(initName), 0) // else ps shows "exe"
+	// A signal to everything in the cgroup must leave the command time to tidy up.
+	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM)
 	supervisor := newLink(os.NewFile(linkFD, "supervisor"))
 	var p plan
 	if supervisor.Decode(&p) != nil {
@@ -29,9 +32,6 @@ func runInit() int {
 
 // serve builds the sandbox, and keeps it up until the command or the supervisor ends.
 func serve(p plan, supervisor link) (status int, err error) {
-	_ = os.WriteFile("/proc/self/comm", []byte(initName), 0) // else ps shows "exe"
-	// A signal to everything in the cgroup must leave the command time to tidy up.
-	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM)
 	for _, sig := range p.Ignored {
 		signal.Ignore(sig)
 	}

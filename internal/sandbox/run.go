@@ -43,6 +43,8 @@ type Spec struct {
 	// Shared says that others use Group too, so the command gets a group of its
 	// own below it for as long as it runs.
 	Shared bool
+	// Init, if set, was started in Group, which is not Shared. Otherwise Run starts one.
+	Init *Init
 	// EditEnv, if set, turns the caller's environment into the command's. No process
 	// that the command can see in /proc has a value that it took out.
 	EditEnv func(env []string) []string
@@ -90,12 +92,19 @@ func Run(spec Spec) (status int, err error) {
 		}
 		defer func() { err = errors.Join(err, group.Destroy()) }()
 	}
+	init := spec.Init
+	if init == nil {
+		if init, err = StartInit(group); err != nil {
+			return statusFailed, err
+		}
+	}
+	defer init.socket.Close()
 	sockets, err := openSockets(spec.Group, group, &p)
 	if err != nil {
 		return statusFailed, fmt.Errorf("closing the Unix sockets outside the guard: %w", err)
 	}
 	defer sockets.close()
-	return supervise(p, group, sockets, spec)
+	return supervise(p, init, group, sockets, spec)
 }
 
 // Nested replaces this process, which is under the guard already, with the
