@@ -93,6 +93,7 @@ func TestAnotherAgentCannotCrowdTheSearch(t *testing.T) {
 	flood := l.Cgroup("flood")
 	for i := range 2000 {
 		socket := must(flood.Socket(unix.AF_UNIX, unix.SOCK_STREAM, 0))
+		t.Cleanup(func() { unix.Close(socket) })
 		must(0, unix.Bind(socket, &unix.SockaddrUnix{Name: fmt.Sprint("@flood", i)}))
 	}
 	const services = 300 // more than one read of an iterator holds
