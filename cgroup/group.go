@@ -64,8 +64,21 @@ func (g Group) Contains(other Group) bool {
 // IsRun reports whether NewRun made g.
 func (g Group) IsRun() bool { return strings.HasPrefix(filepath.Base(g.Path), RunPrefix) }
 
+// IsJob reports whether NewJob made g.
+func (g Group) IsJob() bool { return strings.HasPrefix(filepath.Base(g.Name), jobPrefix) }
+
 // InKubernetes reports whether g is a pod's, or lies in one.
 func (g Group) InKubernetes() bool { return strings.Contains(g.Path, "kubepods") }
+
+// IsFrozen reports whether g, or a group above it, has been told to freeze.
+func (g Group) IsFrozen() bool {
+	for dir := g.Path; isCgroup2(dir); dir = filepath.Dir(dir) {
+		if setting, _ := os.ReadFile(filepath.Join(dir, "cgroup.freeze")); string(setting) == "1\n" {
+			return true
+		}
+	}
+	return false
+}
 
 // Procs lists the processes in g and below it, less those that this PID
 // namespace cannot see. Groups may come and go meanwhile; an absent g has none.

@@ -98,6 +98,3 @@ func (w *Watch) leave(gone string) {
 
 // Close ends the watch, and any wait in Next.
 func (w *Watch) Close() { w.inotify.Close() }
-
-// IsJob reports whether NewJob made g.
-func (g Group) IsJob() bool { return strings.HasPrefix(path.Base(g.Name), jobPrefix) }

@@ -9,11 +9,13 @@ import (
 	"path/filepath"
 
 	"github.com/cilium/ebpf"
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"github.com/egressd/egressd/bpf"
 	"github.com/egressd/egressd/bpf/machine"
 	"github.com/egressd/egressd/cgroup"
+	"github.com/egressd/egressd/internal/host/filelock"
 )
 
 // maxGuardDepth is half of MAX_GUARD_DEPTH in bpf/machine/kernel.h. The rest is for the levels above
@@ -65,7 +67,7 @@ func withMachineHooks(f func(*machineHooks) error) error {
 		return err
 	}
 	defer lock.Close()
-	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX); err != nil {
+	if err := filelock.Lock(lock); err != nil {
 		return err
 	}
 	m, err := openMachineHooks()
@@ -118,8 +120,7 @@ func (m *machineHooks) enrol(g *Guard, cgroupPath string, cgroupID uint64) (Leve
 	marks := m.maps[machine.HooksMapEverGuarded]
 	// The maps first: an entry without them would refuse what the rules open.
 	return level, errors.Join(
-		putMap(m.maps[machine.HooksMapRulesOf], entry.Slot, g.maps[bpf.GuardMapSocketRules]),
-		putMap(m.maps[machine.HooksMapEventsOf], entry.Slot, g.maps[bpf.GuardMapLocalEvents]),
+		m.onMapsOfMaps(func(outer *ebpf.Map, inner string) error { return putMap(outer, entry.Slot, g.maps[inner]) }),
 		marks.Put(uint32(cgroupID%uint64(marks.MaxEntries())), uint32(1)),
 		m.maps[machine.HooksMapPlaces].Put(&place, &entry),
 		m.maps[machine.HooksMapGuards].Put(cgroupID, &entry),
@@ -136,7 +137,16 @@ func (l Level) FatalCapabilities() uint64 {
 	return 1 << unix.CAP_NET_ADMIN
 }
 
-// putMap spares a write that changes nothing, as each waits for every running program to end.
+// onMapsOfMaps calls change for each map of maps, with the name of the guard's map that it holds. A
+// write to one waits for every running program to end, so the calls share that wait.
+func (m *machineHooks) onMapsOfMaps(change func(outer *ebpf.Map, inner string) error) error {
+	var changes errgroup.Group
+	changes.Go(func() error { return change(m.maps[machine.HooksMapRulesOf], bpf.GuardMapSocketRules) })
+	changes.Go(func() error { return change(m.maps[machine.HooksMapEventsOf], bpf.GuardMapLocalEvents) })
+	return changes.Wait()
+}
+
+// putMap spares a write that changes nothing.
 func putMap(outer *ebpf.Map, slot uint64, inner *ebpf.Map) error {
 	info, err := inner.Info()
 	if err != nil {
@@ -173,7 +183,7 @@ func (m *machineHooks) keep(slots map[uint64]bool) error {
 		}
 	}
 	forgotten := func(slot uint64, _ uint32) bool { return !slots[slot] }
-	return errors.Join(err, removeWhere(m.maps[machine.HooksMapRulesOf], forgotten), removeWhere(m.maps[machine.HooksMapEventsOf], forgotten))
+	return errors.Join(err, m.onMapsOfMaps(func(outer *ebpf.Map, _ string) error { return removeWhere(outer, forgotten) }))
 }
 
 func removeWhere[K, V any](m *ebpf.Map, unwanted func(K, V) bool) error {

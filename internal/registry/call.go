@@ -57,7 +57,7 @@ func (e Entry) callWaking(request control.Request) (control.Reply, error) {
 	var awake *os.File
 	reply, err := control.CallWaking(e, request, func(pid int) {
 		if awake == nil {
-			awake, _ = takeLock(e.awakeLock(), unix.F_RDLCK) // without it, a suspended command resumes
+			awake, _ = takeLock(e.awakeLock(), unix.F_OFD_SETLKW, unix.F_RDLCK) // without it, a suspended command resumes
 		}
 		if unix.Kill(pid, unix.SIGCONT) == nil {
 			woken = pid

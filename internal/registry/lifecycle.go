@@ -112,15 +112,18 @@ func Attach(kernel *loader.Guard, programs *loader.Programs, group cgroup.Group)
 
 // WithoutDaemon calls f while the guard has no daemon, and none can start. It returns ErrHasDaemon
 // if one is running.
-func (e Entry) WithoutDaemon(f func() error) error {
-	return e.Exclusively(func() error {
+func (e Entry) WithoutDaemon(f func() error) error { return e.Exclusively(e.claiming(f)) }
+
+// claiming returns f, wrapped in a claim on the guard.
+func (e Entry) claiming(f func() error) func() error {
+	return func() error {
 		claim, err := e.claim()
 		if errors.Is(err, ErrHasDaemon) {
 			return err
 		}
 		defer claim.Close() // a guard that has only its pins left has no file to claim
 		return f()
-	})
+	}
 }
 
 // Detach ends a guard's daemon, if it has one, and removes the guard.
@@ -168,11 +171,12 @@ func Recycle(entry Entry) error {
 }
 
 // SweepRuns removes the cgroups and guards that killed `run` commands have left. What it cannot
-// remove is tried again by the next sweep.
+// remove is tried again by the next sweep. It waits for no guard's lock: a run that is starting looks
+// like one that has ended, and its user may have suspended it.
 func SweepRuns() {
 	for _, entry := range All() {
 		if entry.isEndedRun() && !entry.HasDaemon() {
-			_ = entry.WithoutDaemon(func() error {
+			_ = entry.unlessBusy(entry.claiming(func() error {
 				group, err := cgroup.Resolve(entry.Name)
 				if err == nil {
 					err = group.Destroy()
@@ -181,7 +185,7 @@ func SweepRuns() {
 					return err
 				}
 				return entry.retire(loader.Remove)
-			})
+			}))
 		}
 	}
 }

@@ -10,6 +10,8 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/egressd/egressd/internal/host/filelock"
 )
 
 // ErrHasDaemon is the error for a guard whose daemon is running.
@@ -49,18 +51,38 @@ func (e Entry) HasDaemon() bool {
 
 // Exclusively calls f while no other egressd process claims, attaches or removes this guard. An
 // agent can make attaching slow, so other guards do not wait for it.
-func (e Entry) Exclusively(f func() error) error { return locked("guard "+e.Name, f) }
+func (e Entry) Exclusively(f func() error) error { return e.locked(unix.F_OFD_SETLKW, f) }
 
-// amongAllGuards calls f while no guard is added. Nothing that an agent can make slow belongs in f.
-func amongAllGuards(f func() error) error { return locked("all guards", f) }
+// unlessBusy is Exclusively, but fails where that would wait.
+func (e Entry) unlessBusy(f func() error) error { return e.locked(unix.F_OFD_SETLK, f) }
 
-func locked(name string, f func() error) error {
-	lock, err := takeLock(name, unix.F_WRLCK)
+func (e Entry) locked(command int, f func() error) error {
+	lock, err := takeLock("guard "+e.Name, command, unix.F_WRLCK)
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
 	return f()
+}
+
+// amongAllGuards calls f while no guard is added. Nothing that an agent can make slow belongs in f.
+func amongAllGuards(f func() error) error {
+	lock, err := openSharedLock(root + "/all-guards.lock")
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	if err := filelock.Lock(lock); err != nil {
+		return err
+	}
+	return f()
+}
+
+func openSharedLock(path string) (*os.File, error) {
+	if err := makePublicFolder(root); err != nil {
+		return nil, err
+	}
+	return openLock(path)
 }
 
 // Each named lock is one byte of a file that is never removed.
@@ -71,17 +93,14 @@ func regionOf(name string, kind int16) *unix.Flock_t {
 	return &unix.Flock_t{Type: kind, Start: int64(binary.BigEndian.Uint64(sum[:]) >> 2), Len: 1}
 }
 
-// takeLock waits for a lock, which is held until the file is closed.
-func takeLock(name string, kind int16) (*os.File, error) {
-	if err := makePublicFolder(root); err != nil {
-		return nil, err
-	}
-	file, err := openLock(locksFile)
+// takeLock takes a lock with that command of fcntl. The lock is held until the file is closed.
+func takeLock(name string, command int, kind int16) (*os.File, error) {
+	file, err := openSharedLock(locksFile)
 	if err != nil {
 		return nil, err
 	}
 	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-		err = unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLKW, regionOf(name, kind))
+		err = unix.FcntlFlock(file.Fd(), command, regionOf(name, kind))
 	}
 	if err != nil {
 		file.Close()
