@@ -3,23 +3,34 @@ package main
 import (
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"github.com/egressd/egressd/internal/event/history"
 	"github.com/egressd/egressd/internal/gateway/inspect/trust"
+	"github.com/egressd/egressd/internal/host/asuser"
 	"github.com/egressd/egressd/internal/sandbox"
 )
 
 // sandboxSpec is what a run asks of the sandbox. Under a guard that inspects, the command trusts
 // that guard's authority, and has placeholders for its secrets.
 func (f *runFlags) sandboxSpec(cmd *cobra.Command, args []string, c caller, guard trust.Guard) (sandbox.Spec, error) {
-	setup, err := guard.Setup(trust.Caller{Environ: slices.Clone(c.environ), Home: f.home(c), ReadFile: c.readFile})
+	// A member must not learn what only root can see, as by naming it as a secret's file.
+	var rights syscall.Credential
+	if c.isMember {
+		rights = c.rights
+	}
+	var setup trust.Setup
+	err := asuser.Do(rights, func() (err error) {
+		setup, err = guard.Setup(trust.Caller{Environ: slices.Clone(c.environ), Home: f.home(c), ReadFile: c.readFile})
+		return err
+	})
 	// The sandbox sets HOME and its kin for --user, so only what the guard has changed is applied.
 	isChanged := differences(c.environ, setup.Environ)
 	added := slices.DeleteFunc(setup.Environ, func(variable string) bool { return !isChanged(variable) })
 	return sandbox.Spec{
-		Args: args, User: f.user, Files: setup.Files,
+		Args: args, User: f.user, Files: setup.Files, Rights: rights,
 		EditEnv: func(env []string) []string {
 			return slices.DeleteFunc(append(slices.DeleteFunc(env, isChanged), added...), isArgument)
 		},

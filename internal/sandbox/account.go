@@ -7,6 +7,7 @@ import (
 	"os/user"
 	"strconv"
 	"strings"
+	"syscall"
 )
 
 // nobodyID is the kernel's overflow id, which serves where no account has the name.
@@ -17,6 +18,10 @@ type account struct {
 	Name, Home string
 	UID, GID   uint32
 	Groups     []uint32
+}
+
+func (a account) rights() syscall.Credential {
+	return syscall.Credential{Uid: a.UID, Gid: a.GID, Groups: a.Groups}
 }
 
 // chooseAccount returns the named user, else the user behind sudo, else nobody.

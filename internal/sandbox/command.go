@@ -68,9 +68,9 @@ func confineThread(p plan) error {
 
 // reenter reaches the working directory again through the sandbox's mounts,
 // since ".." from the inherited one leads beneath them. It has root's access,
-// so it goes nowhere but to the very directory that the caller was in.
+// so it follows no symlink, and goes only to the directory that the caller was in.
 func reenter(dir string) bool {
-	fd, err := unix.Open(dir, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	fd, err := pinPath(dir)
 	if err != nil {
 		return false
 	}

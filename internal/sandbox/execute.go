@@ -39,12 +39,9 @@ func candidates(name string, env []string) []string {
 	if name == "" || strings.Contains(name, "/") {
 		return []string{name}
 	}
-	search := defaultPath
-	for _, variable := range env {
-		if value, ok := strings.CutPrefix(variable, "PATH="); ok {
-			search = value
-			break
-		}
+	search, isSet := lookUpVariable(env, "PATH")
+	if !isSet {
+		search = defaultPath
 	}
 	var paths []string
 	for dir := range strings.SplitSeq(search, ":") {

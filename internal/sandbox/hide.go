@@ -7,6 +7,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -21,9 +23,10 @@ import (
 // found it.
 type hider struct {
 	watcher  *watcher
-	mirrored map[string]bool // fixed at the start: later, the command may be in the real one
-	mirrors  []*mirror       // the outermost
-	devices  map[uint64]bool // of the mirrors' file systems
+	rights   syscall.Credential // Spec.Rights
+	mirrored map[string]bool    // fixed at the start: later, the command may be in the real one
+	mirrors  []*mirror          // the outermost
+	devices  map[uint64]bool    // of the mirrors' file systems
 
 	// While hiding, a mirror shows no socket but the open ones.
 	hiding        bool
@@ -39,14 +42,14 @@ func newHider(p plan) (*hider, error) {
 	if err != nil {
 		return nil, err
 	}
-	h := &hider{watcher: w, mirrored: map[string]bool{}, private: map[string]bool{}, devices: map[uint64]bool{}, hiding: p.Hiding != nil}
+	h := &hider{watcher: w, rights: p.Rights, mirrored: map[string]bool{}, private: map[string]bool{}, devices: map[uint64]bool{}, hiding: p.Hiding != nil}
 	h.planAgentMirrors(p.Account)
 	if h.hiding {
 		h.learn(p.Hiding.Sockets)
 		h.planSocketMirrors(*p.Hiding, p.Account)
 	}
 	for path := range p.Files {
-		if err := h.makeRoomFor(path, p.Account); err != nil {
+		if err := h.makeRoomFor(path, p); err != nil {
 			return nil, err
 		}
 	}
@@ -98,10 +101,7 @@ func (h *hider) update() error {
 
 func (h *hider) mountMirror(dir string) error {
 	// A symlink here would be somebody's attempt to steer root's mount.
-	source, err := unix.Openat2(unix.AT_FDCWD, dir, &unix.OpenHow{
-		Flags:   unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC,
-		Resolve: unix.RESOLVE_NO_SYMLINKS,
-	})
+	source, err := pinPath(dir)
 	if errors.Is(err, unix.ENOENT) {
 		return nil // if it comes, its sockets are covered
 	}
@@ -131,6 +131,16 @@ func (h *hider) hides(path string, id identity) bool {
 		return true
 	}
 	return h.hiding && id.kind == unix.S_IFSOCK && !h.open[path]
+}
+
+// leadsToOpen reports whether path is an open socket, or a folder above one.
+func (h *hider) leadsToOpen(path string) bool {
+	for socket, isOpen := range h.open {
+		if isOpen && strings.HasPrefix(socket+"/", path+"/") {
+			return true
+		}
+	}
+	return false
 }
 
 func (h *hider) coverAll() error {

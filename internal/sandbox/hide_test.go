@@ -123,18 +123,6 @@ func TestTheCommandsOwnSocketsStayOpen(t *testing.T) {
 	s.expect("dial /tmp/own @own", "reached reached")
 }
 
-func TestOnlyTheUsersOwnSSHAgentIsLent(t *testing.T) {
-	freshTmp(t)
-	listen(t, "/tmp/agent")
-	check(os.Symlink("agent", "/tmp/link"))
-	t.Setenv("SSH_AUTH_SOCK", "/tmp/link")
-	startShell(t).expect("dial $SSH_AUTH_SOCK", "refused")
-	check(os.Chown("/tmp/agent", nobodyID, nobodyID))
-	startShell(t).expect("dial $SSH_AUTH_SOCK", "reached")
-	withRule(t, policy.DenyList, "unix:/tmp/")
-	startShell(t).expect("dial $SSH_AUTH_SOCK", "refused")
-}
-
 func TestAnExemptFolderOpensOnlyWhatWasBoundThere(t *testing.T) {
 	freshTmp(t)
 	withRule(t, policy.ExemptList, "unix:/tmp/db/")

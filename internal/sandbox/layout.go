@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/egressd/egressd/internal/host/asuser"
 )
 
 const (
@@ -56,15 +58,6 @@ func (h *hider) planSocketMirrors(sockets hiding, who account) {
 
 func inRun(path string) bool { return strings.HasPrefix(path, runDir+"/") }
 
-func existingParent(path string) string {
-	for {
-		path = filepath.Dir(path)
-		if id, _ := identify(unix.AT_FDCWD, path); id.kind == unix.S_IFDIR || path == "/" {
-			return path
-		}
-	}
-}
-
 // suitsMirror reports whether dir is small, and closed to the user's writes. An
 // ACL that lets them write shows in the group's bits.
 func suitsMirror(dir string, who account) bool {
@@ -103,8 +96,13 @@ func makeSocketDir(program string, who account) (string, bool) {
 }
 
 // dirInHome finds a small directory of the user's, which a symlink may have moved but not renamed.
-func dirInHome(who account, name string) (string, bool) {
-	dir, err := filepath.EvalSymlinks(filepath.Join(who.Home, name))
-	var st unix.Stat_t
-	return dir, err == nil && filepath.Base(dir) == filepath.Base(name) && unix.Stat(dir, &st) == nil && st.Uid == who.UID && isSmallDir(dir)
+// With root's rights, a link that passes through a closed folder would tell what lies there.
+func dirInHome(who account, name string) (dir string, found bool) {
+	_ = asuser.Do(who.rights(), func() (err error) {
+		dir, err = filepath.EvalSymlinks(filepath.Join(who.Home, name))
+		var st unix.Stat_t
+		found = err == nil && filepath.Base(dir) == filepath.Base(name) && unix.Stat(dir, &st) == nil && st.Uid == who.UID && isSmallDir(dir)
+		return nil
+	})
+	return dir, found
 }

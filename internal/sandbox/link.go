@@ -14,6 +14,7 @@ type plan struct {
 	Account    account
 	Hiding     *hiding // nil where the kernel's hooks see who holds a socket
 	Files      map[string][]byte
+	Rights     syscall.Credential
 	Emptied    []string
 	Ignored    []syscall.Signal
 	Foreground bool // the command starts with the terminal

@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -48,8 +49,10 @@ func (m furnished) Run() int {
 	check(os.WriteFile(superviseProgram, must(os.ReadFile("/proc/self/exe")), 0o755))
 	check(os.Link(superviseProgram, dialProgram))
 	check(os.Setenv("PATH", "/run/bin:/usr/bin:/bin:/usr/sbin:/sbin"))
+	check(os.Setenv("GORACE", "atexit_sleep_ms=0")) // or each of those parts sleeps for a second at its end
 	check(os.Unsetenv("SUDO_UID"))
 	check(os.Unsetenv("TMPDIR"))
+	check(os.Unsetenv("SSH_AUTH_SOCK"))
 	check(os.Chdir("/")) // the checkout may be closed to the command, or under a replaced /tmp
 	setRules(policy.Layer{})
 	return m.M.Run()
@@ -83,6 +86,10 @@ func superviseMain() int {
 	flags.StringVar(&spec.User, "user", "", "")
 	flags.Func("unset", "", func(name string) error {
 		spec.EditEnv = func(env []string) []string { return unsetVariable(env, name) }
+		return nil
+	})
+	flags.BoolFunc("member", "", func(string) error {
+		spec.Rights = syscall.Credential{Uid: nobodyID, Gid: nobodyID}
 		return nil
 	})
 	spec.Files = map[string][]byte{}

@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/egressd/egressd/internal/host/asuser"
 )
 
 // mirror stands in for a directory that holds, or leads to, a hidden socket. It
@@ -59,13 +61,26 @@ func (m *mirror) sync() {
 	}
 }
 
-// list returns the real directory's entries, less the hidden ones.
+// isListable reports whether the caller may learn the names in the directory.
+func (m *mirror) isListable() bool {
+	return m.hider.rights.Uid == 0 || asuser.Do(m.hider.rights, func() error {
+		return errors.Join(
+			unix.Faccessat(m.view, ".", unix.R_OK, unix.AT_EACCESS),
+			unix.Faccessat(unix.AT_FDCWD, m.path, unix.R_OK, unix.AT_EACCESS), // for the folders above
+		)
+	}) == nil
+}
+
+// list returns the real directory's entries, less the hidden ones. Each becomes a mount, whose name
+// the command can read, so a directory that is closed to the caller shows only its open sockets.
 func (m *mirror) list() map[string]entry {
 	names, _ := os.ReadDir(pathOf(m.source))
 	wanted := make(map[string]entry, len(names))
+	isListable := m.isListable()
 	for _, name := range names {
+		path := filepath.Join(m.path, name.Name())
 		id, err := identify(m.source, name.Name())
-		if err != nil || m.hider.hides(filepath.Join(m.path, name.Name()), id) {
+		if err != nil || m.hider.hides(path, id) || !isListable && !m.hider.leadsToOpen(path) {
 			continue
 		}
 		e := entry{identity: id}

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/egressd/egressd/cgroup"
+	"github.com/egressd/egressd/internal/printable"
 )
 
 // The statuses that env(1) has for a command that did not run.
@@ -51,6 +52,9 @@ type Spec struct {
 	// Files are shown read-only inside, by absolute path. A path that is missing
 	// must not lie in a folder to which the user can write.
 	Files map[string][]byte
+	// Rights are those of a caller who must learn nothing of the folders that are closed to
+	// them. A path of Files in such a folder is left out. The zero value is root's.
+	Rights syscall.Credential
 	// Emptied holds folders that look empty inside, if they exist.
 	Emptied []string
 	// Notify, if set, gets each sentence that the user should read.
@@ -67,7 +71,7 @@ var ignoredAtStart []syscall.Signal
 func Main() {
 	// sudo lets its caller choose arguments, but not a process id.
 	if os.Getpid() == 1 && len(os.Args) == 1 && os.Args[0] == initName {
-		os.Exit(runInit())
+		syscall.Exit(runInit()) // os.Exit would sleep for a second under the race detector
 	}
 	for _, sig := range []syscall.Signal{unix.SIGHUP, unix.SIGINT} {
 		if signal.Ignored(sig) {
@@ -99,7 +103,11 @@ func Run(spec Spec) (status int, err error) {
 		}
 	}
 	defer init.socket.Close()
-	sockets, err := openSockets(spec.Group, group, &p)
+	sshAgent, doubt := sshAgentNames(p.Env, p.Account)
+	if doubt != nil && spec.Notify != nil {
+		spec.Notify(printable.String(doubt.Error()))
+	}
+	sockets, err := openSockets(spec.Group, group, sshAgent, &p)
 	if err != nil {
 		return statusFailed, fmt.Errorf("closing the Unix sockets outside the guard: %w", err)
 	}
@@ -125,7 +133,7 @@ func Caller() (name string, cred syscall.Credential, env []string, err error) {
 		return "", cred, nil, err
 	}
 	env, err = environment(who, findSudo())
-	return who.Name, syscall.Credential{Uid: who.UID, Gid: who.GID, Groups: who.Groups}, env, err
+	return who.Name, who.rights(), env, err
 }
 
 // newPlan settles everything that depends on the world outside the sandbox.
@@ -152,6 +160,6 @@ func newPlan(spec Spec) (plan, error) {
 	sudo.giveTerminal(who)
 	return plan{
 		Args: spec.Args, Env: env, Dir: dir, Account: who, Ignored: ignoredAtStart,
-		Files: spec.Files, Emptied: spec.Emptied,
+		Files: spec.Files, Rights: spec.Rights, Emptied: spec.Emptied,
 	}, nil
 }

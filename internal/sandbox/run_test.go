@@ -216,3 +216,13 @@ func BenchmarkRun(b *testing.B) {
 		must(Run(spec))
 	}
 }
+
+func TestOnlyAParentsEnvironmentIsRead(t *testing.T) {
+	if _, err := (sudoProcess{pid: os.Getppid()}).callerEnvironment(); err != nil {
+		t.Errorf("the parent's: %v", err)
+	}
+	stranger := converse(t, exec.Command("cat"))
+	if env, err := (sudoProcess{pid: stranger.cmd.Process.Pid}).callerEnvironment(); err == nil {
+		t.Errorf("a process that took over sudo's id gave %d variables", len(env))
+	}
+}

@@ -5,10 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/egressd/egressd/cgroup"
 	"github.com/egressd/egressd/internal/host/boottime"
@@ -28,7 +25,7 @@ const maxGuardedCovers = 1024
 type hostSockets struct {
 	kernel *loader.Guard
 	search unixsockets.Search
-	// sshAgent holds the names of the caller's.
+	// sshAgent holds the bound names that are lent to the command.
 	sshAgent []string
 	// guardedCovers holds each path that was ever refused for a guarded holder.
 	guardedCovers map[string]bool
@@ -36,9 +33,9 @@ type hostSockets struct {
 
 // openSockets lends job the caller's ssh-agent. If the guard has only its cgroup's hooks, it
 // also adds to the plan what to hide.
-func openSockets(guard, job cgroup.Group, p *plan) (_ *hostSockets, err error) {
+func openSockets(guard, job cgroup.Group, sshAgent []string, p *plan) (_ *hostSockets, err error) {
 	s := &hostSockets{
-		search: unixsockets.Search{Guard: guard, Everywhere: true}, sshAgent: sshAgentOf(*p), guardedCovers: map[string]bool{},
+		search: unixsockets.Search{Guard: guard, Everywhere: true}, sshAgent: sshAgent, guardedCovers: map[string]bool{},
 	}
 	if s.kernel, err = loader.Open(guard.Name); err != nil {
 		return nil, err
@@ -55,17 +52,6 @@ func openSockets(guard, job cgroup.Group, p *plan) (_ *hostSockets, err error) {
 }
 
 func (s *hostSockets) close() { s.kernel.Close() }
-
-// sshAgentOf returns the names of the socket in SSH_AUTH_SOCK, if that is the user's own.
-func sshAgentOf(p plan) []string {
-	typed := variable(p.Env, "SSH_AUTH_SOCK")
-	path, err := filepath.EvalSymlinks(typed)
-	var st unix.Stat_t
-	if err != nil || !filepath.IsAbs(typed) || unix.Stat(path, &st) != nil || st.Mode&unix.S_IFMT != unix.S_IFSOCK || st.Uid != p.Account.UID {
-		return nil
-	}
-	return []string{typed, path}
-}
 
 func (s *hostSockets) planHiding() (*hiding, error) {
 	found, err := s.search.Find()
@@ -89,7 +75,7 @@ func (s *hostSockets) planHiding() (*hiding, error) {
 }
 
 func (s *hostSockets) refusesName(name string, outside bool) bool {
-	return s.kernel.SocketRuleFor(name).Refuses(outside && !slices.Contains(s.sshAgent, name), boottime.Now())
+	return s.kernel.SocketRuleFor(name).Refuses(outside, boottime.Now())
 }
 
 // refuses goes by the bound name, as the machine-wide hooks do, so that moving a socket into
@@ -99,7 +85,7 @@ func (s *hostSockets) refuses(socket unixsockets.Socket) bool {
 	if !filepath.IsAbs(name) { // no rule can name it otherwise
 		name = socket.Paths[0]
 	}
-	return s.refusesName(name, socket.Outside) ||
+	return s.refusesName(name, socket.Outside && !slices.Contains(s.sshAgent, socket.Name)) ||
 		slices.ContainsFunc(socket.Paths, func(path string) bool { return s.refusesName(path, false) })
 }
 
@@ -153,13 +139,4 @@ func (s *hostSockets) keepHiding(p plan, send func(order)) (stop func()) {
 		cancel()
 		<-done
 	}
-}
-
-func variable(env []string, name string) string {
-	for _, setting := range env {
-		if value, found := strings.CutPrefix(setting, name+"="); found {
-			return value
-		}
-	}
-	return ""
 }

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -52,6 +53,10 @@ func (s sudoProcess) callerEnvironment() ([]string, error) {
 		return nil, fmt.Errorf("reading the environment of sudo's caller needs CAP_SYS_PTRACE: %w", err)
 	}
 	words, err := s.read("cmdline")
+	// The caller can kill sudo while this process is frozen, until another user's process has its id.
+	if os.Getppid() != s.pid {
+		return nil, errors.New("the sudo that started egressd has ended")
+	}
 	for _, variable := range os.Environ() {
 		if slices.Contains(words, variable) {
 			name, value, _ := strings.Cut(variable, "=")
@@ -76,31 +81,4 @@ func (s sudoProcess) giveTerminal(who account) {
 func isPseudoTerminal(fd int) bool {
 	var fs unix.Statfs_t
 	return unix.Fstatfs(fd, &fs) == nil && fs.Type == unix.DEVPTS_SUPER_MAGIC
-}
-
-// environment returns the command's. It is sudo's caller's, else this
-// process's, and names the account if that is somebody else's.
-func environment(who account, sudo sudoProcess) (env []string, err error) {
-	env, owner := os.Environ(), uint32(os.Getuid())
-	if sudo.pid != 0 {
-		owner, _ = sudoCaller()
-		if env, err = sudo.callerEnvironment(); err != nil {
-			return nil, err
-		}
-	}
-	if owner != who.UID {
-		env = setVariable(env, "HOME", who.Home)
-		env = setVariable(env, "USER", who.Name)
-		env = setVariable(env, "LOGNAME", who.Name)
-		env = unsetVariable(env, "XDG_RUNTIME_DIR")
-	}
-	return env, nil
-}
-
-func setVariable(env []string, name, value string) []string {
-	return append(unsetVariable(env, name), name+"="+value)
-}
-
-func unsetVariable(env []string, name string) []string {
-	return slices.DeleteFunc(env, func(variable string) bool { return strings.HasPrefix(variable, name+"=") })
 }
