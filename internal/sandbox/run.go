@@ -19,7 +19,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/egressd/egressd/cgroup"
-	"github.com/egressd/egressd/internal/printable"
 )
 
 // The statuses that env(1) has for a command that did not run.
@@ -103,16 +102,7 @@ func Run(spec Spec) (status int, err error) {
 		}
 	}
 	defer init.socket.Close()
-	sshAgent, doubt := sshAgentNames(p.Env, p.Account)
-	if doubt != nil && spec.Notify != nil {
-		spec.Notify(printable.String(doubt.Error()))
-	}
-	sockets, err := openSockets(spec.Group, group, sshAgent, &p)
-	if err != nil {
-		return statusFailed, fmt.Errorf("closing the Unix sockets outside the guard: %w", err)
-	}
-	defer sockets.close()
-	return supervise(p, init, group, sockets, spec)
+	return supervise(p, init, group, spec)
 }
 
 // Nested replaces this process, which is under the guard already, with the

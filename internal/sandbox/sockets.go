@@ -10,6 +10,7 @@ import (
 	"github.com/egressd/egressd/cgroup"
 	"github.com/egressd/egressd/internal/host/boottime"
 	"github.com/egressd/egressd/internal/host/unixsockets"
+	"github.com/egressd/egressd/internal/printable"
 	"github.com/egressd/egressd/loader"
 )
 
@@ -33,7 +34,12 @@ type hostSockets struct {
 
 // openSockets lends job the caller's ssh-agent. If the guard has only its cgroup's hooks, it
 // also adds to the plan what to hide.
-func openSockets(guard, job cgroup.Group, sshAgent []string, p *plan) (_ *hostSockets, err error) {
+func openSockets(spec Spec, job cgroup.Group, p *plan) (_ *hostSockets, err error) {
+	sshAgent, doubt := sshAgentNames(p.Env, p.Account)
+	if doubt != nil && spec.Notify != nil {
+		spec.Notify(printable.String(doubt.Error()))
+	}
+	guard := spec.Group
 	s := &hostSockets{
 		search: unixsockets.Search{Guard: guard, Everywhere: true}, sshAgent: sshAgent, guardedCovers: map[string]bool{},
 	}

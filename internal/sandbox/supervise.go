@@ -2,9 +2,11 @@ package sandbox
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"os/signal"
 	"slices"
+	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -13,16 +15,19 @@ import (
 )
 
 // supervise sends the init its plan, and stands for the command until it ends.
-func supervise(p plan, init *Init, group cgroup.Group, sockets *hostSockets, spec Spec) (status int, err error) {
+func supervise(p plan, init *Init, group cgroup.Group, spec Spec) (status int, err error) {
+	var catching sync.WaitGroup
 	signals := make(chan os.Signal, len(relayed))
-	for _, sig := range relayed {
-		if !slices.Contains(p.Ignored, sig.(syscall.Signal)) {
-			signal.Notify(signals, sig)
-		}
-	}
+	catching.Go(func() { catch(signals, p.Ignored) }) // it takes as long as the sockets do
 	// Handled and unheeded, it would make a write from the background spin.
 	defer signal.Ignore(unix.SIGTTOU)
 	defer signal.Stop(signals)
+
+	sockets, err := openSockets(spec, group, &p)
+	if catching.Wait(); err != nil {
+		return statusFailed, fmt.Errorf("closing the Unix sockets outside the guard: %w", err)
+	}
+	defer sockets.close()
 
 	j := newJob(group, newLink(init.socket))
 	j.continued = spec.Continued
@@ -52,6 +57,15 @@ func supervise(p plan, init *Init, group cgroup.Group, sockets *hostSockets, spe
 		return last.Status, errors.New(last.Failure)
 	}
 	return status, nil
+}
+
+// catch has the relayed signals delivered to signals, but for those that are ignored.
+func catch(signals chan<- os.Signal, ignored []syscall.Signal) {
+	for _, sig := range relayed {
+		if !slices.Contains(ignored, sig.(syscall.Signal)) {
+			signal.Notify(signals, sig)
+		}
+	}
 }
 
 // follow returns the init's last report, if it lived to make one.
