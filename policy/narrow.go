@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"maps"
 	"slices"
 	"strings"
 )
@@ -128,6 +129,9 @@ func (p *Policy) addService(preset Preset) {
 // ServiceAt returns the service whose narrow preset holds a folded name to the user's own account,
 // or "".
 func (p *Policy) ServiceAt(name string) Service { return p.services[name] }
+
+// Services returns those that ServiceAt gives for some name, sorted.
+func (p *Policy) Services() []Service { return slices.Compact(slices.Sorted(maps.Values(p.services))) }
 
 // Narrows reports whether a preset's narrow form is in force for a folded name.
 func (p *Policy) Narrows(name string) bool { return p.firstFor(name, Rule.IsNarrowPreset) != nil }

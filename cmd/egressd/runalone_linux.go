@@ -35,9 +35,8 @@ func (f *runFlags) runAlone(cmd *cobra.Command, args []string) (status int, err 
 	}
 	o.ReadOnce = len(owner.ReadOnce) == len(o.Loaded.Files) && owner.Project == ""
 	o.Sources, o.Secret = f.policy.Sources, secretsOf(user, owner)
-	if o.Logins, err = f.logins(user); err != nil {
-		return exitRunFailed, err
-	}
+	signIns := reviewSignIns(user, f.user)
+	o.Logins = signIns.Approved.Logins()
 	file, err := openReport(user, f.reportPath)
 	if err != nil {
 		return exitRunFailed, err
@@ -62,6 +61,7 @@ func (f *runFlags) runAlone(cmd *cobra.Command, args []string) (status int, err 
 		return exitRunFailed, errors.Join(err, o.Group.Destroy(), entry.Remove())
 	}
 	tellAll(cmd.ErrOrStderr(), policyWarnings(o.Loaded, served.Guard().Policy()))
+	signIns.warn(cmd.ErrOrStderr(), served.Guard().Trust().Services)
 	spec, err := f.sandboxSpec(cmd, args, user, served.Guard().Trust())
 	spec.Group, spec.Init, spec.Continued = o.Group, init, entry.AwaitResume
 	status, err = exitRunFailed, errors.Join(err, checkSecrets(cmd.ErrOrStderr(), served.Guard().SecretsErr()))

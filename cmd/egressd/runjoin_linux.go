@@ -98,8 +98,8 @@ func (f *runFlags) enter(cmd *cobra.Command, entry registry.Entry, args []string
 		return exitRunFailed, err
 	}
 	trust, err := guard.ReadTrust(entry)
-	if err == nil && trust.Root != nil {
-		err = f.shareLogins(entry, user)
+	if err == nil {
+		err = f.shareLogins(cmd.ErrOrStderr(), entry, user, trust)
 	}
 	if err != nil {
 		return exitRunFailed, err

@@ -23,7 +23,7 @@ func (f *runFlags) sandboxSpec(cmd *cobra.Command, args []string, c caller, guar
 	}
 	var setup trust.Setup
 	err := asuser.Do(rights, func() (err error) {
-		setup, err = guard.Setup(trust.Caller{Environ: slices.Clone(c.environ), Home: f.home(c), ReadFile: c.readFile})
+		setup, err = guard.Setup(trust.Caller{Environ: slices.Clone(c.environ), Home: homeOf(c, f.user).path, ReadFile: c.readFile})
 		return err
 	})
 	// The sandbox sets HOME and its kin for --user, so only what the guard has changed is applied.

@@ -19,6 +19,7 @@ import (
 func init() { register(newTrustCommand) }
 
 type trustFlags struct {
+	accountFlags
 	forget bool
 	rules  [len(policy.Lists)][]string
 }
@@ -27,19 +28,20 @@ func newTrustCommand() *cobra.Command {
 	var f trustFlags
 	cmd := &cobra.Command{
 		Use:   "trust [FOLDER]",
-		Short: "Approve a project's own list, egressd.toml",
+		Short: "Approve a project's own list, egressd.toml, or the accounts that you have signed in to",
 		Long: "Print what the nearest egressd.toml opens, and keep a copy of it that only root can write.\n\n" +
 			"The agent can edit that file, so `egressd run` goes by the copy. Your running agents get the\nnew copy at once.",
-		Example: "  egressd trust\n  egressd trust --allow docs.example.com",
+		Example: "  egressd trust\n  egressd trust --allow docs.example.com\n  egressd trust --accounts",
 		Args:    cobra.MaximumNArgs(1),
 		RunE:    f.run,
 	}
-	cmd.Flags().BoolVar(&f.forget, "forget", false, "drop the copy")
+	cmd.Flags().BoolVar(&f.forget, "forget", false, "drop the copy, or with --accounts every approval")
 	for _, list := range policy.Lists {
 		cmd.Flags().StringArrayVar(&f.rules[list], list.String(), nil,
 			"add this `rule` to the "+list.String()+" list of both the file and the copy, and trust nothing else (repeatable)")
 		cmd.MarkFlagsMutuallyExclusive("forget", list.String())
 	}
+	f.addAccountFlags(cmd)
 	return cmd
 }
 
@@ -54,6 +56,9 @@ func (f *trustFlags) run(cmd *cobra.Command, args []string) error {
 	user, err := findCaller(cmd)
 	if err := errors.Join(err, checkOutsideGuards()); err != nil {
 		return err
+	}
+	if f.accounts {
+		return f.trustAccounts(cmd, user)
 	}
 	dir, err := f.folder(user, args)
 	if err != nil {

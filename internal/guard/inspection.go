@@ -141,7 +141,7 @@ func trustFor(p *policy.Policy, i *gateway.Inspection) trust.Guard {
 	}
 	t := trust.Guard{
 		Root: i.Authority.Root(), Placeholders: i.Vault.Placeholders(), SecretFiles: map[string]string{},
-		GitHubOverHTTPS: p.Narrows("github.com"), Conceal: i.Vault.All().Conceal,
+		GitHubOverHTTPS: p.Narrows("github.com"), Services: p.Services(), Conceal: i.Vault.All().Conceal,
 	}
 	for _, secret := range p.AllSecrets() {
 		if secret.File != "" {

@@ -62,13 +62,15 @@ func (c credentialCheck) resemblesOwn(text string) bool {
 	})
 }
 
+const signInAdvice = "To use another, sign in outside the guard, run `egressd trust --accounts`, and start the guard again"
+
 func (c credentialCheck) foreign(place, name string) error {
 	if looksRandom(name) {
 		name = "..." // the name itself may be a credential
 	}
 	why := "only the placeholder of this host's secret may be sent"
 	if c.service != "" {
-		why = "only the " + string(c.service) + " account that was signed in, or whose key was set, before the guard started may be used"
+		why = "only the " + string(c.service) + " account that was approved, or whose key was set, before the guard started may be used. " + signInAdvice
 	}
 	return refuse(policy.ReasonCredential, "the %s %.40q holds a credential that is not yours: %s", place, name, why)
 }

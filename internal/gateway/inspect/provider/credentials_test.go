@@ -107,13 +107,17 @@ func chatGPTToken(workspace, user, serial string) string {
 	return encode([]byte(`{"alg":"RS256"}`)) + "." + encode(claims) + ".c2ln"
 }
 
-func loginsIn(t *testing.T, files map[string]string) Logins {
+func signInsIn(t *testing.T, files map[string]string) SignIns {
 	home := t.TempDir()
 	for name, content := range files {
 		must(t, os.MkdirAll(filepath.Dir(filepath.Join(home, name)), 0o700))
 		must(t, os.WriteFile(filepath.Join(home, name), []byte(content), 0o600))
 	}
-	stored, err := json.Marshal(FindLogins(home, func(string) string { return "" }))
+	return FindSignIns(home, func(string) string { return "" }, os.OpenFile)
+}
+
+func loginsIn(t *testing.T, files map[string]string) Logins {
+	stored, err := json.Marshal(signInsIn(t, files).Logins())
 	must(t, err)
 	if strings.Contains(string(stored), "mine-") {
 		t.Errorf("the logins hold a credential: %s", stored)

@@ -26,14 +26,14 @@ func browserPolicies(root []byte) map[string][]byte {
 		if !slices.ContainsFunc(browser.installed, exists) {
 			continue
 		}
-		var policy chromePolicy
+		var settings chromePolicy
 		others, _ := filepath.Glob(filepath.Join(browser.policies, "*"))
 		for _, other := range others {
 			content, _ := os.ReadFile(other)
-			_ = json.Unmarshal(content, &policy)
+			_ = json.Unmarshal(content, &settings)
 		}
-		policy.CACertificates = append(policy.CACertificates, certificatesIn(root)...)
-		files[filepath.Join(browser.policies, "zz-egressd.json")], _ = json.Marshal(policy)
+		settings.CACertificates = append(settings.CACertificates, certificatesIn(root)...)
+		files[filepath.Join(browser.policies, "zz-egressd.json")], _ = json.Marshal(settings)
 	}
 	return files
 }

@@ -12,6 +12,8 @@ import (
 	"strings"
 
 	"software.sslmate.com/src/go-pkcs12"
+
+	"github.com/egressd/egressd/policy"
 )
 
 // sandboxFolder is where a sandbox sees the files.
@@ -46,6 +48,8 @@ type Guard struct {
 	SecretFiles map[string]string `json:"secret_files"`
 	// GitHubOverHTTPS has git reach GitHub's ssh remotes over HTTPS.
 	GitHubOverHTTPS bool `json:"github_over_https"`
+	// Services are those at which only an approved account passes.
+	Services []policy.Service `json:"services,omitempty"`
 	// Conceal, if set, replaces the real values in the caller's other variables.
 	Conceal func(string) string `json:"-"`
 }

@@ -194,7 +194,7 @@ func (c credentialCheck) checkRefresh(text string) error {
 			tokens = append(tokens, field.Value)
 		case field.Name == "grant_type" && field.Value == "refresh_token":
 		case field.Name == "grant_type":
-			return refuse(policy.ReasonCredential, "signing in would let the agent choose the account: sign in outside the guard, and start it again")
+			return refuse(policy.ReasonCredential, "signing in would let the agent choose the account. %s", signInAdvice)
 		case !refreshFields[field.Name] && (namesCredential(field.Name) || looksRandom(field.Value)):
 			return c.foreign("field", field.Name)
 		}
