@@ -52,6 +52,7 @@ func (g *Guard) Reload(request control.Request) (control.Reply, error) {
 	if err != nil {
 		return reply, fmt.Errorf("%w\nthe old policy stays in force on %s", err, g.entry.Name)
 	}
+	g.reloadSecrets()
 	g.noteRestart()
 	g.recordChange(event.Edit, reply.Lines, request.By)
 	reply.Forgotten, reply.Warnings = forgotten, slices.Concat(g.Warnings(), overruled(g.Policy(), edits.Opened))

@@ -64,7 +64,7 @@ type Options struct {
 	// Host, if set, stands for this machine in place of the daemon's own network namespace.
 	Host *Host
 
-	// Secret gives the real values of the policy's secrets, at each change. If it is nil, they come
+	// Secret gives the real values of the policy's secrets. If it is nil, they come
 	// from their files and from this process's variables.
 	Secret inspect.Source
 	// Logins is the accounts to which the narrow presets hold the agent.

@@ -19,7 +19,6 @@ import (
 
 	"github.com/google/renameio/v2"
 
-	"github.com/egressd/egressd/internal/config/foreign"
 	"github.com/egressd/egressd/internal/event"
 	"github.com/egressd/egressd/internal/gateway"
 	"github.com/egressd/egressd/internal/gateway/inspect"
@@ -36,11 +35,9 @@ type inspection struct {
 	inForce atomic.Pointer[gateway.Inspection]
 	trust   atomic.Pointer[trust.Guard]
 	judges  judges
-	// remembered holds the secrets of a run as they were first read, or failed to be. The caller's
-	// files are the agent's too, and it must not be able to put another account's key there.
-	remembered map[string]func() (string, error)
-	// published says that this daemon has written the files of trust, with the roots that the machine has now.
-	published bool
+	files   secretFiles
+	// published is what this daemon last wrote for ReadTrust. Its first write also takes the roots that the machine has now.
+	published []byte
 }
 
 func (v gatewayView) Inspection() *gateway.Inspection       { return v.inspection.inForce.Load() }
@@ -91,10 +88,12 @@ func (g *Guard) switchInspection(p *policy.Policy) {
 	var earlier trust.Guard
 	if old := g.inspection.inForce.Load(); old != nil {
 		next, earlier = *old, g.Trust()
+		g.startReadingSecrets(p, false)
 	} else {
+		g.readFirstSecrets(p)
 		earlier, _ = ReadTrust(g.entry) // without it, the placeholders are made anew
 	}
-	next.Vault = inspect.NewVault(g.entry.Name, p.AllSecrets(), g.readSecret, earlier.Placeholders)
+	next.Vault = inspect.NewVault(g.entry.Name, p.AllSecrets(), g.secretValue, earlier.Placeholders)
 	if next.Authority == nil && (earlier.Root != nil || inspectsAnything(p)) {
 		// net/http logs the bytes that a server sends unasked, and those could hold a secret.
 		log.SetOutput(io.Discard)
@@ -117,31 +116,15 @@ func inspectsAnything(p *policy.Policy) bool {
 		})
 }
 
-func (g *Guard) readSecret(secret policy.Secret) (string, error) {
-	source := g.options.Secret
-	if source == nil {
-		source = inspect.SecretsFrom(os.Getenv, foreign.ReadFile)
-	}
-	if !g.entry.IsRun() {
-		return source(secret)
-	}
-	if g.inspection.remembered == nil {
-		g.inspection.remembered = map[string]func() (string, error){}
-	}
-	key := secret.String()
-	if g.inspection.remembered[key] == nil {
-		g.inspection.remembered[key] = sync.OnceValues(func() (string, error) { return source(secret) })
-	}
-	return g.inspection.remembered[key]()
-}
-
 func trustFor(p *policy.Policy, i *gateway.Inspection) trust.Guard {
 	if i.Authority == nil {
 		return trust.Guard{}
 	}
+	all := sync.OnceValue(i.Vault.All) // only the start of a run needs it
 	t := trust.Guard{
 		Root: i.Authority.Root(), Placeholders: i.Vault.Placeholders(), SecretFiles: map[string]string{},
-		GitHubOverHTTPS: p.Narrows("github.com"), Services: p.Services(), Conceal: i.Vault.All().Conceal,
+		GitHubOverHTTPS: p.Narrows("github.com"), Services: p.Services(),
+		Conceal: func(text string) string { return all().Conceal(text) },
 	}
 	for _, secret := range p.AllSecrets() {
 		if secret.File != "" {
@@ -154,7 +137,7 @@ func trustFor(p *policy.Policy, i *gateway.Inspection) trust.Guard {
 // publishTrust writes what ReadTrust reads and, unless the guard is a run's, the files in TrustFolder.
 func (g *Guard) publishTrust(t trust.Guard) error {
 	data, err := json.Marshal(t)
-	if known, _ := os.ReadFile(trustFile(g.entry)); err != nil || slices.Equal(known, data) && g.inspection.published {
+	if err != nil || slices.Equal(g.inspection.published, data) {
 		return err
 	}
 	if !g.entry.IsRun() {
@@ -163,9 +146,11 @@ func (g *Guard) publishTrust(t trust.Guard) error {
 	if err == nil {
 		err = renameio.WriteFile(trustFile(g.entry), data, 0o600)
 	}
-	if g.inspection.published = err == nil; err != nil {
+	if err != nil {
+		g.inspection.published = nil
 		return fmt.Errorf("clients cannot be told to trust the guard: %w", err)
 	}
+	g.inspection.published = data
 	return registry.ShareWithReaders(trustFile(g.entry), 0o640)
 }
 
