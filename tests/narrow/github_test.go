@@ -158,3 +158,28 @@ func TestGhOpensAPullRequestOnlyInRepos(t *testing.T) {
 		t.Error("the pull request does not get through even without the guard")
 	}
 }
+
+func TestWhatGitHubIssuedOutlivesTheDaemon(t *testing.T) {
+	s := newScene(t)
+	s.serveGitHub()
+	s.serve("api.githubcopilot.com", acceptsAll)
+	s.World.Web.HandleFunc("api.github.com/copilot_internal/v2/token", func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprint(w, `{"token":"tid=issued;exp=1"}`)
+	})
+	guard := s.Attach(fmt.Sprintf("inspect = true\npresets = ['github', 'copilot']\nrepos = ['acme/app']\n"+
+		"[secrets.GH_TOKEN]\nhosts = ['github.com', 'api.github.com']\nfile = %q", s.Write("token", githubToken)))
+	agent := guard.With(strings.Split(strings.TrimSpace(guard.Control("env").OK().Stdout), "\n")...)
+	agent.Shell(`curl -fsS -H "Authorization: token $GH_TOKEN" https://api.github.com/copilot_internal/v2/token
+		curl -fsS -u "x-access-token:$GH_TOKEN" https://github.com/acme/app.git/info/lfs/objects/batch --json '{"operation":"upload","objects":[{"oid":"issued"}]}'`).OK()
+	s.Egressd("upgrade").OK()
+	use := func(name string) string {
+		return `curl -fsS -H 'Authorization: Bearer tid=` + name + `;exp=1' https://api.githubcopilot.com/models; echo "chat $?"
+			curl -fsS -X PUT -d object 'https://github-cloud.s3.amazonaws.com/alambic/media/1/` + name + `?actor_id=1&X-Amz-Signature=0123456789abcdef'; echo "upload $?"`
+	}
+	agent.Run("sh", "-c", use("issued")).Says("chat 0", "upload 0")
+	agent.Run("sh", "-c", use("made-up")).Says("chat 22", "upload 22")
+	if !s.reached("tid=issued") || !s.reached("media/1/issued") || s.reached("made-up") {
+		t.Errorf("want only what GitHub issued: %q", s.requests)
+	}
+	s.unguarded(use("made-up")).Says("chat 0", "upload 0")
+}

@@ -67,6 +67,7 @@ type accounts struct {
 	logins    Logins
 	transport http.RoundTripper
 	facts     facts
+	issued    Issued
 	asking    singleflight.Group
 
 	mu sync.Mutex
@@ -76,13 +77,23 @@ type accounts struct {
 }
 
 func newAccounts(options Options) *accounts {
-	return &accounts{logins: options.Logins, transport: options.Transport, learned: map[policy.Service][]string{}}
+	return &accounts{logins: options.Logins, issued: options.Issued, transport: options.Transport, learned: map[policy.Service][]string{}}
 }
 
 // knows reports whether a credential is already known to be the user's.
 func (a *accounts) knows(service policy.Service, credential string) bool {
-	own, _ := a.facts.get(factKey(service, "token", credential))
-	return own || slices.Contains(a.logins[service].Digests, digest(credential))
+	return a.isOwn(factKey(service, "token", credential)) || slices.Contains(a.logins[service].Digests, digest(credential))
+}
+
+// isOwn reports whether a fact's key was given to takeAsOwn, or its service has said that it is the user's.
+func (a *accounts) isOwn(key string) bool {
+	own, _ := a.facts.get(key)
+	return own || a.issued.has(key)
+}
+
+func (a *accounts) takeAsOwn(key string) {
+	a.facts.set(key, true)
+	a.issued.add(key)
 }
 
 func (a *accounts) pinned(service policy.Service) []string {
@@ -103,7 +114,7 @@ func (a *accounts) adoptTokens(service policy.Service, answer []byte, fields ...
 
 func (a *accounts) adopt(service policy.Service, credential string) {
 	if credential != "" {
-		a.facts.set(factKey(service, "token", credential), true)
+		a.takeAsOwn(factKey(service, "token", credential))
 	}
 }
 

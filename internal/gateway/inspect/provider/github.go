@@ -87,7 +87,7 @@ func (a *accounts) adoptTickets(answer []byte, upload bool) {
 	for _, object := range batch.Objects {
 		for _, action := range object.Actions {
 			if href, err := url.Parse(action.Href); err == nil && upload {
-				a.facts.set(ticket(href.Hostname(), href.EscapedPath(), href.RawQuery), true)
+				a.takeAsOwn(ticket(href.Hostname(), href.EscapedPath(), href.RawQuery))
 			}
 			for _, credential := range credentialsIn(action.Header["Authorization"], policy.GitHub) {
 				a.adopt(policy.GitHub, credential)
@@ -101,7 +101,7 @@ func ticket(host, path, query string) string {
 }
 
 func (x *exchange) checkTicket() error {
-	if issued, _ := x.judge.accounts.facts.get(ticket(x.Host, x.Path, x.Query)); !issued {
+	if !x.judge.accounts.isOwn(ticket(x.Host, x.Path, x.Query)) {
 		return refuse(policy.ReasonPath, "GitHub did not ask for this upload in answer to a push to one of repos")
 	}
 	return nil

@@ -22,6 +22,7 @@ type Options struct {
 	Placeholder func(secret string) string
 	// Logins is the user's own accounts, as they were before the agent started.
 	Logins Logins
+	Issued Issued
 	// Transport carries the Judge's own questions to a service. It verifies the server, and swaps
 	// placeholders as for the agent's requests.
 	Transport http.RoundTripper
