@@ -78,3 +78,25 @@ func TestALargePromptIsCheckedToItsEnd(t *testing.T) {
 	}
 	s.unguarded(script).OK().Says("200 200 200")
 }
+
+func TestAStrangersKeyReachesASecretsHostInNoPlace(t *testing.T) {
+	s := newScene(t)
+	s.serve("api.corp.test", acceptsAll)
+	const own, foreign = "dpl_0123456789TheUsersOwnKey", "dpl_0123456789AStrangersKey0"
+	s.env = []string{"DEPLOY=" + own}
+	script := func(key string) string {
+		return `send() { curl -sS -o /dev/null -w '%{http_code} ' "$@"; }; key=` + key + `; host=https://api.corp.test
+			send $host/$key/events -d data
+			send $host/events --json '{"batch":[{"auth":{"who":"'$key'"}}]}'
+			send $host/events -H 'Content-Type: text/plain' -d '{"api_key":"'$key'"}'
+			send $host/events -H 'Content-Type: text/xml' -d "<call><ApiKey>$key</ApiKey></call>"`
+	}
+	const flags = "--allow api.corp.test --secret DEPLOY=api.corp.test"
+	s.guarded(flags, script("$DEPLOY")).OK().Says("200 200 200 200")
+	if s.guarded(flags, script(foreign)).OK().Says("403 403 403 403"); s.reached(foreign) {
+		t.Errorf("the stranger's key arrived: %q", s.requests)
+	}
+	if s.unguarded(script(foreign)).OK().Says("200 200 200 200"); !s.reached(foreign) {
+		t.Error("the key does not arrive even without the guard")
+	}
+}

@@ -2,6 +2,7 @@ package provider
 
 import (
 	"encoding/base64"
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -11,6 +12,9 @@ import (
 
 // This file says where in a request a credential may travel. A header that is not known to be
 // harmless counts as a carrier as soon as its name or its value looks the part.
+
+// minKeyLength is the shortest run of letters and digits that looks like a key.
+const minKeyLength = 16
 
 var (
 	// plainHeaders are defined to carry something else.
@@ -37,7 +41,7 @@ var (
 	cursorWords = words("page next continuation pagination cursor sync max idempotency sort partition")
 	wordBreaks  = regexp.MustCompile(`[A-Z]?[a-z0-9]+|[A-Z]+`)
 
-	longRun = regexp.MustCompile(`[A-Za-z0-9_+=-]{16,}`)
+	longRun = regexp.MustCompile(fmt.Sprintf(`[A-Za-z0-9_+=-]{%d,}`, minKeyLength))
 	uuid    = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
 	// wrapping matches the ways of writing one credential in a header, such as `Bearer X` and `Token token="X"`.
 	wrapping = regexp.MustCompile(`^(?:[A-Za-z-]{1,20} +)?(?:[A-Za-z_]{1,20}="?([^\s",;=][^\s",;]*)"?|([^\s",;]+))$`)

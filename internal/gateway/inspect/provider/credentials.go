@@ -1,7 +1,9 @@
 package provider
 
 import (
+	"cmp"
 	"context"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -24,7 +26,7 @@ func (x *exchange) checkCredentials(ctx context.Context) error {
 			c.placeholders = append(c.placeholders, placeholder)
 		}
 	}
-	if err := c.checkQuery(); err != nil {
+	if err := cmp.Or(c.checkPath(), c.checkQuery()); err != nil {
 		return err
 	}
 	for _, field := range x.Header {
@@ -60,6 +62,11 @@ func (c credentialCheck) resemblesOwn(text string) bool {
 		prefix := vendorPrefix(placeholder)
 		return prefix != "" && strings.HasPrefix(text, prefix) && looksRandom(text)
 	})
+}
+
+// hasOwnShape is resemblesOwn for text that must have the same length too, as ordinary data may start in any way.
+func (c credentialCheck) hasOwnShape(text string) bool {
+	return slices.ContainsFunc(c.placeholders, func(placeholder string) bool { return len(placeholder) == len(text) }) && c.resemblesOwn(text)
 }
 
 const signInAdvice = "To use another, sign in outside the guard, run `egressd trust --accounts`, and start the guard again"
@@ -123,6 +130,20 @@ var (
 	// githubFilters are named like credentials, and are none.
 	githubFilters = words("key")
 )
+
+// checkPath looks at each segment, and at each parameter in one, as in /things;api_key=X.
+func (c credentialCheck) checkPath() error {
+	path, err := url.PathUnescape(c.Path)
+	if err != nil {
+		path = c.Path
+	}
+	for part := range strings.FieldsFuncSeq(path, func(c rune) bool { return c == '/' || c == ';' }) {
+		if name, value, _ := strings.Cut(part, "="); c.isForeignKey("", part) || c.isForeignKey(name, value) {
+			return c.foreign("path segment", name)
+		}
+	}
+	return nil
+}
 
 func (c credentialCheck) checkQuery() error {
 	for name, value := range policy.Parameters(c.Query) {

@@ -65,6 +65,46 @@ func TestAForeignCredentialIsRefusedWhereverItTravels(t *testing.T) {
 	}
 }
 
+func TestAForeignKeyIsFoundInPathsAndDocuments(t *testing.T) {
+	b := newBench(t, nil)
+	const xmlBody, text = "Content-Type: application/soap+xml; charset=utf-8", "Content-Type: text/plain"
+	shaped := "dpl_" + strangersKey[:len(deployKey)-4]
+	for _, carry := range []func(key string) request{
+		func(key string) request { return get(corp + "/" + strings.Replace(key, "_", "%5F", 1) + "/send") },
+		func(key string) request { return post(corp, `[{"a":{"b":["`+key+`"]}}]`, jsonBody) },
+		func(key string) request { return post(corp, "a=1&who="+key, form) },
+		func(key string) request { return post(corp, multipartOf("who", key), multipartBody) },
+		func(key string) request { return post(corp, "<a><who>"+key+"</who></a>", xmlBody) },
+	} {
+		b.refuses(policy.ReasonCredential, carry(shaped))
+		b.passes(carry(deployKey), carry(shaped+"0"), carry(strangersKey))
+	}
+	for _, carry := range []func(name string) request{
+		func(name string) request { return get(corp + ";" + name + "=" + strangersKey) },
+		func(name string) request { return post(corp, `{"auth":[{"`+name+`":"`+strangersKey+`"}]}`, jsonBody) },
+		func(name string) request {
+			return post(corp, ` {"auth":{"`+name+`":"`+strangersKey+`"}} and more`, text)
+		},
+		func(name string) request { return post(corp, `{"auth":{"`+name+`":"`+strangersKey+`"}}`, form) },
+		func(name string) request { return post(corp, "auth%5B"+name+"%5D="+strangersKey, form) },
+		func(name string) request { return post(corp, `<a `+name+`="`+strangersKey+`"/>`, xmlBody) },
+		func(name string) request {
+			return post(corp, "<s:"+name+">\n"+strangersKey[:9]+"<!-- -->&#x30;<![CDATA["+strangersKey[9:15]+"]]></s:"+name+">", xmlBody)
+		},
+		func(name string) request { // in UTF-16
+			document := `<?xml version="1.0" encoding="utf-16"?><` + name + ">" + strangersKey + "</" + name + ">"
+			return post(corp, "\xff\xfe"+strings.Join(strings.Split(document, ""), "\x00"), xmlBody)
+		},
+	} {
+		b.refuses(policy.ReasonCredential, carry("api_key"), carry("accessToken"))
+		b.passes(carry("sha"), carry("token"))
+	}
+	b.refuses(policy.ReasonCredential, post(corp, "<a>"+strings.Repeat("x", maxXMLToken+64<<10)+"</a>", xmlBody))
+	b.passes(post(corp, "[2024-01-01] a log", text), post(corp, "{ not JSON", form),
+		post(corp, `{"text":"use `+shaped+` here"}`, jsonBody),
+		post(corp, `<?xml version="1.0" encoding="ISO-8859-1"?><a>caf`+"\xe9&nbsp;"+strings.Repeat("<b>x</b>", maxXMLToken/7)+"</a>", xmlBody))
+}
+
 const multipartBody = "Content-Type: multipart/form-data; boundary=edge"
 
 // multipartOf takes names and values in turn.

@@ -170,6 +170,7 @@ func TestAnOrdinaryHostsBodyIsNotRead(t *testing.T) {
 		post("https://api.corp.test/upload", "\x1f\x8b", "Content-Encoding: gzip", "Content-Type: application/octet-stream"),
 		post("https://github.com/acme/app.git/git-receive-pack", "PACK"),
 		post("https://api.anthropic.com/v1/files", "--boundary"),
+		{"PUT https://api.corp.test/feed.xml", "<", []string{"Content-Type: text/xml"}},
 	} {
 		if ruling := b.send(r); ruling.Verdict != policy.Allow || ruling.Body != nil {
 			t.Errorf("%s: got %+v, want it passed unread", r.line, ruling)
