@@ -145,6 +145,7 @@ func (n *node) serve(ctx context.Context, charge charge) error {
 		}
 		if ready {
 			n.reportOutcomes()
+			n.view.removeUnwatchedCopies(stateFolder) // by now every pod has the watches that it needs
 		}
 		n.sweep()
 	}

@@ -76,3 +76,22 @@ func TestOneFaultyPolicyEmptiesTheList(t *testing.T) {
 		t.Errorf("the namespace's policy stands without the cluster's: %v, %v", layers, err)
 	}
 }
+
+func TestOnlyWatchedCopiesAreKept(t *testing.T) {
+	folder, inUse := t.TempDir(), api.Query{Resource: api.Policies, Namespace: "in-use"}
+	kept := map[string]bool{
+		filepath.Base(copyOf(inUse)): true, "daemon.lock": true,
+		filepath.Base(copyOf(api.Query{Resource: api.Policies, Namespace: "left-behind"})): false,
+	}
+	for name := range kept {
+		if err := os.WriteFile(filepath.Join(folder, name), []byte("{}"), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	(&view{watches: map[api.Query]*watch{inUse: {}}}).removeUnwatchedCopies(folder)
+	for name, want := range kept {
+		if _, err := os.Stat(filepath.Join(folder, name)); (err == nil) != want {
+			t.Errorf("%s: got %v, want it kept: %t", name, err, want)
+		}
+	}
+}

@@ -36,9 +36,8 @@ func keepToCgroups(asked bool, nodeFile, ownFile string) error {
 	return nil
 }
 
-// checkNodeView makes sure that process 1 is the node's, and that pins will outlive the daemon.
-// In a PID namespace of its own the daemon
-// would miss the node's settings, and could not enter the pods' networks.
+// checkNodeView makes sure that process 1 is the node's, and that pins will outlive the daemon. In a
+// PID namespace of its own the daemon would miss the node's settings, and could not enter the pods' networks.
 func checkNodeView() error {
 	own, ownErr := os.Stat("/")
 	first, firstErr := os.Stat(nodeRoot)

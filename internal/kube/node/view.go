@@ -84,13 +84,29 @@ func (v *view) forgetUnused() {
 	for q, w := range v.watches {
 		if time.Since(w.used) > keepUnused {
 			w.stop()
-			os.Remove(copyOf(q))
 			delete(v.watches, q)
 		}
 	}
 	for key, p := range v.policies {
 		if time.Since(p.used) > keepUnused {
 			delete(v.policies, key)
+		}
+	}
+}
+
+// removeUnwatchedCopies also removes those that an earlier daemon left. Nothing keeps them current, so
+// a later watch could start from rules that have been withdrawn.
+func (v *view) removeUnwatchedCopies(folder string) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	watched := map[string]bool{}
+	for q := range v.watches {
+		watched[filepath.Base(copyOf(q))] = true
+	}
+	copies, _ := filepath.Glob(filepath.Join(folder, "*.json"))
+	for _, file := range copies {
+		if !watched[filepath.Base(file)] {
+			os.Remove(file)
 		}
 	}
 }
