@@ -13,6 +13,7 @@ import (
 
 	nri "github.com/containerd/nri/pkg/api"
 	"github.com/containerd/nri/pkg/stub"
+	"golang.org/x/time/rate"
 
 	"github.com/egressd/egressd/internal/kube/admission"
 )
@@ -30,8 +31,11 @@ var errSlow = errors.New("its guard is not ready yet")
 type plugin struct{ *node }
 
 // stayConnected dials the runtime again whenever that restarts or drops the plugin, until ctx ends.
+// The first attempt does not wait: a daemon that was slow goes on to open the gate of the pod that it
+// was asked about, and that pod's next container fails on its lock unless the plugin is back by then.
 func (p plugin) stayConnected(ctx context.Context) {
-	for complaint := ""; ctx.Err() == nil; time.Sleep(redialAfter) {
+	dials := rate.NewLimiter(rate.Every(redialAfter), 1)
+	for complaint := ""; dials.Wait(ctx) == nil; {
 		if err := p.connect(ctx); err != nil && ctx.Err() == nil && err.Error() != complaint {
 			complaint = err.Error()
 			p.Log.Error().Err(err).Msg("no connection to the container runtime, so guarded pods cannot start: is NRI enabled?")
