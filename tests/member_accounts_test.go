@@ -119,3 +119,31 @@ func TestAMemberApprovesTheirOwnSignIns(t *testing.T) {
 	alice(`test -z "$(find /var/lib/egressd -writable -o -user alice 2>/dev/null)"; egressd run -- ` + uploadAs("home-1")).OK()
 	a.wantUploads("home-1")
 }
+
+func TestASignInBetweenRunsNeedsNoApproval(t *testing.T) {
+	a := newAccountsLab(t)
+	alice := a.alice.types
+	signIn := func(account string) string { return "sleep 0.02; " + claudeSignIn(account, account+"-1") } // past the clock's tick
+	uploads := func(account string) string { return "egressd run -- " + uploadAs(account+"-1") }
+	alice("egressd run -- true; " + signIn("mine") + "; " + uploads("mine")).OK()
+	alice("export CLAUDE_CONFIG_DIR=/tmp/alice/work; " + signIn("work") + "; " + uploads("work")).OK()
+	a.wantUploads("mine-1", "work-1")
+
+	for account, script := range map[string]string{
+		// What a run left waiting is not approved by a later write from outside.
+		"rewritten": "egressd run -- " + claudeSignIn("rewritten", "rewritten-1") + "; " + signIn("rewritten"),
+		"elsewhere": "egressd run -- env CLAUDE_CONFIG_DIR=/tmp/alice/work " + claudeSignIn("elsewhere", "elsewhere-1") +
+			"; export CLAUDE_CONFIG_DIR=/tmp/alice/work",
+		// The run that may have written it has not ended, though another has.
+		"meanwhile": "egressd run -- sh -c 'touch began; until [ -e ended ]; do sleep 0.01; done' & trap 'touch ended; wait' EXIT; " +
+			"until [ -e began ]; do sleep 0.01; done; egressd run -- true; " + signIn("meanwhile"),
+	} {
+		alice(signIn("mine") + "; egressd run -- true").OK()
+		alice(script + "; " + uploads(account)).Fails().Says(notApproved)
+	}
+
+	alice(signIn("mine") + "; egressd run -- true").OK()
+	a.Attach("") // whose agents may be this user's
+	alice(signIn("service") + "; " + uploads("service")).Fails().Says(notApproved)
+	a.wantUploads()
+}

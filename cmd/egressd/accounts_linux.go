@@ -55,12 +55,15 @@ type signInReview struct {
 	provider.Review
 	home userHome
 	err  error
+	// end must be called when the agent has ended, and may be called again.
+	end func()
 }
 
 // reviewSignIns is for every run, whatever its policy, since any agent can write the files that a later run reads.
 func reviewSignIns(c caller, userFlag string) signInReview {
 	r := signInReview{home: homeOf(c, userFlag)}
-	r.Review, r.err = r.home.approvals().Review(r.home.signIns(c))
+	onlyRuns := !slices.ContainsFunc(registry.All(), func(e registry.Entry) bool { return !e.IsRun() })
+	r.Review, r.end, r.err = r.home.approvals().Begin(func() provider.SignIns { return r.home.signIns(c) }, onlyRuns)
 	return r
 }
 
@@ -86,8 +89,7 @@ func (r signInReview) warn(w io.Writer, services []policy.Service) {
 }
 
 // shareLogins tells a guard that is there already which accounts the command's user has.
-func (f *runFlags) shareLogins(w io.Writer, entry registry.Entry, c caller, t trust.Guard) error {
-	r := reviewSignIns(c, f.user)
+func (f *runFlags) shareLogins(w io.Writer, entry registry.Entry, r signInReview, t trust.Guard) error {
 	// Where the user's home is not known, the guard refuses any login of theirs.
 	if t.Root == nil || f.user != "" && r.home.name == "" {
 		return nil

@@ -36,6 +36,7 @@ func (f *runFlags) runAlone(cmd *cobra.Command, args []string) (status int, err 
 	o.ReadOnce = len(owner.ReadOnce) == len(o.Loaded.Files) && owner.Project == ""
 	o.Sources, o.Secret = f.policy.Sources, secretsOf(user, owner)
 	signIns := reviewSignIns(user, f.user)
+	defer signIns.end()
 	o.Logins = signIns.Approved.Logins()
 	file, err := openReport(user, f.reportPath)
 	if err != nil {
@@ -70,6 +71,7 @@ func (f *runFlags) runAlone(cmd *cobra.Command, args []string) (status int, err 
 	}
 	// The guard goes only once nothing is left that it would set free.
 	endErr := o.Group.Destroy()
+	signIns.end()
 	d.Close()
 	o.Hub.Close()
 	if endErr == nil {

@@ -97,9 +97,11 @@ func (f *runFlags) enter(cmd *cobra.Command, entry registry.Entry, args []string
 	if err != nil {
 		return exitRunFailed, err
 	}
+	signIns := reviewSignIns(user, f.user)
+	defer signIns.end()
 	trust, err := guard.ReadTrust(entry)
 	if err == nil {
-		err = f.shareLogins(cmd.ErrOrStderr(), entry, user, trust)
+		err = f.shareLogins(cmd.ErrOrStderr(), entry, signIns, trust)
 	}
 	if err != nil {
 		return exitRunFailed, err

@@ -142,7 +142,7 @@ func TestCodexUnderItsNarrowPresetByKey(t *testing.T) {
 	s.run("codex", "codex exec hello", key)
 
 	s.desk = plain
-	s.shell("echo " + key + " | codex login --with-api-key; sudo egressd trust --accounts").OK()
+	s.shell("echo " + key + " | codex login --with-api-key").OK()
 	s.run("codex", "codex exec -m gpt-5.2 hello", key)
 	s.run("codex", "codex exec --dangerously-bypass-approvals-and-sandbox hello", key)
 
@@ -208,6 +208,5 @@ func TestGeminiUnderItsNarrowPreset(t *testing.T) {
 	s.answer("oauth2.googleapis.com/tokeninfo", object{"sub": "1", "scope": "all", "expires_in": "3600"})
 	s.answer("cloudcode-pa.googleapis.com/v1internal:loadCodeAssist", object{"currentTier": object{"id": "standard-tier"}, "cloudaicompanionProject": "assigned"})
 	s.save(home+"/.gemini/oauth_creds.json", encode(object{"access_token": "ya29.expired", "refresh_token": "1//first", "expiry_date": 1000}))
-	s.shell("sudo egressd trust --accounts").OK()
 	s.run("gemini", command, "ya29.renewed")
 }

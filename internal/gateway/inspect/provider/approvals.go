@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/google/renameio/v2"
 )
@@ -39,10 +40,15 @@ type Review struct {
 	Approved, Waiting SignIns
 }
 
-// Review sorts the sign-ins that were found before an agent starts. A user's first run approves what
-// it finds, even if that is nothing. After an error, only variables are approved.
-func (a Approvals) Review(found SignIns) (Review, error) {
+// Review sorts the sign-ins that were found. A user's first run approves them all. A later one approves
+// those written since idleSince, unless that is zero. If the list cannot be read, only variables are approved.
+func (a Approvals) Review(found SignIns, idleSince time.Time) (Review, error) {
 	approved, err := a.readOrStart(found)
+	own := slices.DeleteFunc(review(found, approved).Waiting, func(s SignIn) bool { return !s.written.After(idleSince) })
+	if err == nil && !idleSince.IsZero() && len(own) > 0 {
+		approved = append(approved, fingerprints(own)...)
+		err = a.write(approved)
+	}
 	return review(found, approved), err
 }
 
@@ -69,7 +75,7 @@ func (a Approvals) Approve(found SignIns) (Review, error) {
 }
 
 // Forget withdraws every approval. It leaves an empty list, or the next run would count as the first.
-func (a Approvals) Forget() error { return a.write([]string{}) }
+func (a Approvals) Forget() error { return errors.Join(a.write([]string{}), a.removeMark()) }
 
 func fingerprints(signIns SignIns) []string {
 	list := []string{}
@@ -105,14 +111,18 @@ func (a Approvals) read() ([]string, error) {
 }
 
 func (a Approvals) write(approved []string) error {
-	folder := filepath.Dir(a.Path)
 	content, err := json.Marshal(storedApprovals{approvalsFormat, approved[max(0, len(approved)-maxApprovals):]})
-	// Users read their trusted copies through the folder above, which this may be the first to make.
-	if err = errors.Join(err, os.MkdirAll(folder, 0o700), os.Chmod(filepath.Dir(folder), 0o755)); err == nil {
-		err = renameio.WriteFile(a.Path, content, 0o600, renameio.WithTempDir(folder))
+	if err = errors.Join(err, a.makeFolder()); err == nil {
+		err = renameio.WriteFile(a.Path, content, 0o600, renameio.WithTempDir(filepath.Dir(a.Path)))
 	}
 	if err != nil {
 		return fmt.Errorf("record the approved accounts: %w", err)
 	}
 	return nil
+}
+
+func (a Approvals) makeFolder() error {
+	folder := filepath.Dir(a.Path)
+	// Users read their trusted copies through the folder above, which this may be the first to make.
+	return errors.Join(os.MkdirAll(folder, 0o700), os.Chmod(filepath.Dir(folder), 0o755))
 }

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/tailscale/hujson"
 	"go.yaml.in/yaml/v3"
@@ -26,7 +27,8 @@ type SignIn struct {
 	// value is a name, or the digest of a key or a token.
 	value string
 	// file is "" for a variable.
-	file string
+	file    string
+	written time.Time
 }
 
 // signInKind is a part of each stored approval, so its values must not change.
@@ -126,6 +128,7 @@ type signInSource struct {
 	search  *signInSearch
 	service policy.Service
 	path    string
+	written time.Time
 	added   int
 }
 
@@ -135,7 +138,7 @@ func (s *signInSearch) file(service policy.Service, folder, name string) *signIn
 
 func (f *signInSource) add(kind signInKind, values ...string) {
 	for _, value := range values {
-		signIn := SignIn{f.service, kind, value, f.path}
+		signIn := SignIn{f.service, kind, value, f.path, f.written}
 		if kind == kindKey || kind == kindToken {
 			signIn.value = digest(value)
 		}
@@ -162,9 +165,11 @@ func (f *signInSource) read(limit int64) []byte {
 		return nil
 	}
 	defer file.Close()
-	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
+	info, err := file.Stat()
+	if err != nil || !info.Mode().IsRegular() {
 		return nil
 	}
+	f.written = changeTime(info)
 	content, _ := io.ReadAll(io.LimitReader(file, limit))
 	return bytes.TrimPrefix(content, []byte("\uFEFF"))
 }
