@@ -31,18 +31,23 @@ type Layer struct {
 	ManagedOnly *Setting[bool]
 }
 
-// Add parses text and appends it to a list. Its error does not repeat the source.
-func (l *Layer) Add(list List, text string, source Source) error {
+// ParseFor reads a rule that is to stand in a list. Its error does not repeat the source.
+func ParseFor(list List, text string, source Source) (Rule, error) {
 	rule, err := ParseRule(text)
 	if err != nil {
-		return err
-	}
-	if err := rule.Validate(list); err != nil {
-		return err
+		return rule, err
 	}
 	rule.Source = source
-	l.Rules[list] = append(l.Rules[list], rule)
-	return nil
+	return rule, rule.Validate(list)
+}
+
+// Add appends to a list the rule that ParseFor reads.
+func (l *Layer) Add(list List, text string, source Source) error {
+	rule, err := ParseFor(list, text, source)
+	if err == nil {
+		l.Rules[list] = append(l.Rules[list], rule)
+	}
+	return err
 }
 
 // widenings returns the sources of all that the layer says besides deny rules and the

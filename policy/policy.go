@@ -118,27 +118,40 @@ func (p *Policy) buildIndex() error {
 		}
 		p.presets = append(p.presets, p.presetRules(preset)...)
 	}
+	// For a long list, checking takes as long as indexing.
+	var checking sync.WaitGroup
+	checking.Go(func() {
+		for _, list := range Lists {
+			problems = append(problems, validateAll(list, p.Rules[list]))
+		}
+	})
 	p.index = newIndex(p.Rules[AllowList], p.Rules[DenyList], p.Rules[ExemptList], p.presets)
 	for _, list := range Lists {
-		problems = append(problems, p.indexRules(list, p.Rules[list]))
+		p.indexRules(list, p.Rules[list])
 	}
-	problems = append(problems, p.indexRules(AllowList, p.presets))
+	p.indexRules(AllowList, p.presets)
 	if p.Proxy != nil {
 		p.index.add(p.Proxy, proxies)
 	}
 	p.index.finish()
-	return errors.Join(problems...)
+	checking.Wait()
+	return errors.Join(append(problems, validateAll(AllowList, p.presets))...)
 }
 
-func (p *Policy) indexRules(list List, rules []Rule) error {
+func (p *Policy) indexRules(list List, rules []Rule) {
+	for i := range rules {
+		p.index.add(&rules[i], role(list))
+		p.deadlines.add(rules[i].Until)
+		p.hasRequestRules = p.hasRequestRules || rules[i].IsRequest()
+	}
+}
+
+func validateAll(list List, rules []Rule) error {
 	var problems []error
 	for i := range rules {
 		if err := rules[i].Validate(list); err != nil {
 			problems = append(problems, fmt.Errorf("%s: %w", rules[i].Source, err))
 		}
-		p.index.add(&rules[i], role(list))
-		p.deadlines.add(rules[i].Until)
-		p.hasRequestRules = p.hasRequestRules || rules[i].IsRequest()
 	}
 	return errors.Join(problems...)
 }
@@ -155,9 +168,9 @@ func (p *Policy) WithAllowed(rules []Rule) (*Policy, error) {
 		wider.hash = sync.OnceValue(wider.computeHash)
 	}
 	wider.index, wider.deadlines.rules = p.index.clone(), slices.Clip(p.deadlines.rules)
-	err := wider.indexRules(AllowList, rules)
+	wider.indexRules(AllowList, rules)
 	wider.index.finish()
-	return &wider, err
+	return &wider, validateAll(AllowList, rules)
 }
 
 // RuleCount is the number of rules in the three lists.

@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"cmp"
 	"iter"
 	"net/netip"
 	"slices"
@@ -33,7 +32,10 @@ func compareRanges(a, b netip.Prefix) int {
 // sort puts the entries of one range in reverse, since a search reads the table backwards.
 func (t rangeTable) sort() {
 	slices.SortFunc(t, func(a, b rangeEntry) int {
-		return cmp.Or(compareRanges(a.prefix, b.prefix), int(b.added-a.added))
+		if order := compareRanges(a.prefix, b.prefix); order != 0 {
+			return order
+		}
+		return int(b.added - a.added)
 	})
 	for i := range t {
 		wider := int32(i - 1) //nolint:gosec // as in add

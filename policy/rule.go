@@ -163,7 +163,7 @@ var (
 
 func (r *Rule) namesFloor() bool {
 	if r.Kind == AddressRule {
-		return holds(Floor, r.Prefix) || r.Prefix.IsSingleIP() && InFloor(r.Prefix.Addr())
+		return holds(Floor, r.Prefix) || r.Prefix.IsSingleIP() && slices.ContainsFunc(embedded(r.Prefix.Addr()), InFloor)
 	}
 	return r.Pattern.Scope != Subdomains && slices.Contains(FloorNames, r.Pattern.Base)
 }

@@ -101,7 +101,12 @@ func isLocalhost(name string) bool {
 func single(addr netip.Addr) netip.Prefix { return netip.PrefixFrom(addr, addr.BitLen()) }
 
 func holds(table []netip.Prefix, inner netip.Prefix) bool {
-	return slices.ContainsFunc(table, func(outer netip.Prefix) bool { return encloses(outer, inner) })
+	for _, outer := range table {
+		if encloses(outer, inner) {
+			return true
+		}
+	}
+	return false
 }
 
 func encloses(outer, inner netip.Prefix) bool {

@@ -48,6 +48,7 @@ is standard input. It exits 1 if it finds an error.`,
 }
 
 func (c *checkFlags) run(cmd *cobra.Command, paths []string) error {
+	putOffCollection()
 	owned, err := c.ownedDomains()
 	if err != nil {
 		return err

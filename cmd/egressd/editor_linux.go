@@ -31,6 +31,7 @@ func (e *editor) apply(cmd *cobra.Command, changes ...config.Change) error {
 	if err := mayChange(); err != nil {
 		return err
 	}
+	putOffCollection()
 	unix.Umask(0o022) // a new policy folder is for everyone to read
 	path, err := e.choose()
 	if err != nil {

@@ -25,6 +25,7 @@ format cannot hold is left out and named, and export then exits 1.`,
 		Example: "  egressd export --format claude\n  egressd export --format codex --policy policy.toml",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			putOffCollection()
 			p, err := flags.load(cmd)
 			if err != nil {
 				return err

@@ -41,6 +41,7 @@ func runImport(cmd *cobra.Command, paths []string, formatName string) error {
 	if err != nil {
 		return err
 	}
+	putOffCollection()
 	files := make([]*foreign.File, len(paths))
 	for i, path := range paths {
 		if files[i], err = openFile(cmd.InOrStdin(), path, format); err != nil {

@@ -53,6 +53,23 @@ func manyRules(count int) string {
 	return "allow = [\n" + text.String() + "]\n"
 }
 
+func TestALongListKeepsItsOrderAndItsLines(t *testing.T) {
+	const count = 20_000 // enough to be shared among the cores
+	layer, _, err := Parse("p.toml", []byte(manyRules(count)), false)
+	must(t, err)
+	rules := layer.Rules[policy.AllowList]
+	for i := range count {
+		if rules[i].String() != fmt.Sprintf("host%d.example.com", i) || rules[i].Source.Line != i+2 {
+			t.Fatalf("rule %d is %s, from %s", i, rules[i], rules[i].Source)
+		}
+	}
+	faulty := []byte(strings.Replace(manyRules(count), "host19000.", "host 19000.", 1))
+	_, _, err = Parse("p.toml", faulty, false)
+	wantError(t, err, "p.toml:19002: ")
+	_, _, err = Revise("p.toml", faulty, Change{Strict: new(true)})
+	wantError(t, err, "p.toml:19002: ")
+}
+
 func TestLoadJoinsFileFlagsAndManaged(t *testing.T) {
 	m, _ := newMachine(t)
 	write(t, m.defaultPath, "\ufeffmode = \"Audit\"\r\nallow = [\r\n \" A.Test. \",\r\n]\r\nlisten = [3_000, \"8000-8100\"]\r\n"+

@@ -4,8 +4,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 
 	"github.com/egressd/egressd/internal/config/document"
+	"github.com/egressd/egressd/internal/config/foreign"
 	"github.com/egressd/egressd/policy"
 )
 
@@ -105,27 +108,43 @@ func (p *plan) array(key string) *plannedArray {
 	}
 	list := slices.Index(policy.ListWords, key)
 	node := p.draft.root().Get(key)
-	a := &plannedArray{key: key, present: map[string][]*document.Node{}, addedAt: map[string]int{}, isSound: list >= 0}
+	a := &plannedArray{key: key, present: map[string][]*document.Node{}, addedAt: map[string]int{}}
 	if node != nil && !node.Is(document.Array) {
 		p.draft.err = errMisshapen
 	}
-	var folded []byte
 	for _, item := range node.Items() {
 		if !item.Is(document.String) && !item.Is(document.Number) {
 			p.draft.err = errMisshapen
-		}
-		if list < 0 {
+		} else if list < 0 {
 			a.present[foldWord(item.Text)] = []*document.Node{item}
-			continue
 		}
-		rule, err := policy.ParseRule(item.Text)
-		a.isSound = a.isSound && item.Is(document.String) && err == nil && rule.Validate(policy.Lists[list]) == nil
-		if folded = rule.AppendTo(folded[:0]); err == nil && p.wanted[string(folded)] {
-			a.present[string(folded)] = append(a.present[string(folded)], item)
-		}
+	}
+	if list >= 0 {
+		a.readRules(policy.Lists[list], node.Items(), p.wanted)
 	}
 	p.arrays = append(p.arrays, a)
 	return a
+}
+
+// readRules notes where the wanted rules stand, and whether all of the items load.
+func (a *plannedArray) readRules(list policy.List, items []*document.Node, wanted map[string]bool) {
+	var mu sync.Mutex
+	var hasFault atomic.Bool
+	foreign.InParts(len(items), func(start, end int) {
+		var folded []byte
+		for _, item := range items[start:end] {
+			rule, err := policy.ParseRule(item.Text)
+			if err != nil || !item.Is(document.String) || rule.Validate(list) != nil {
+				hasFault.Store(true)
+			}
+			if folded = rule.AppendTo(folded[:0]); err == nil && wanted[string(folded)] {
+				mu.Lock()
+				a.present[string(folded)] = append(a.present[string(folded)], item)
+				mu.Unlock()
+			}
+		}
+	})
+	a.isSound = !hasFault.Load()
 }
 
 func (a *plannedArray) add(folded string, e element) bool {

@@ -76,7 +76,11 @@ func (l *List) advisePreset(name string) {
 
 // keep makes a section part of the policy.
 func (l *List) keep(section Section) {
-	l.Layer.Rules[section.List] = append(l.Layer.Rules[section.List], section.Rules...)
+	if rules := &l.Layer.Rules[section.List]; len(*rules) == 0 {
+		*rules = slices.Clip(section.Rules) // a long list is not worth copying
+	} else {
+		*rules = append(*rules, section.Rules...)
+	}
 }
 
 // shutOut says that a section is no part of the policy, as it is none of the tool's.

@@ -90,10 +90,11 @@ func (n native) readKey(f *File, node *document.Node, l *List) {
 
 // readRules goes from the items to the rules with no list of entries between, as it may be long.
 func (native) readRules(f *File, node *document.Node, l *List) {
-	list, items := policy.Lists[slices.Index(policy.ListWords, node.Key)], l.items(f, node)
-	l.addRules(list, len(items), func(i int) (Entry, bool) {
-		return Entry{items[i].Text, f.at(items[i])}, l.expect(f, items[i], document.String)
-	})
+	items := l.items(f, node)
+	if slices.ContainsFunc(items, func(item *document.Node) bool { return !item.Is(document.String) }) {
+		items = slices.DeleteFunc(slices.Clone(items), func(item *document.Node) bool { return !l.expect(f, item, document.String) })
+	}
+	l.addRules(policy.Lists[slices.Index(policy.ListWords, node.Key)], len(items), func(i int) Entry { return Entry{items[i].Text, f.at(items[i])} })
 }
 
 func (l *List) unknownKey(f *File, node *document.Node, known []string) {
@@ -146,18 +147,29 @@ func (l *List) reject(source policy.Source, err error) bool {
 
 // AddRules adds rules in egressd's own syntax, and records each that cannot stand as Fatal.
 func (l *List) AddRules(list policy.List, entries []Entry) {
-	l.addRules(list, len(entries), func(i int) (Entry, bool) { return entries[i], true })
+	l.addRules(list, len(entries), func(i int) Entry { return entries[i] })
 }
 
-func (l *List) addRules(list policy.List, count int, entryAt func(int) (_ Entry, ok bool)) {
-	before := len(l.Layer.Rules[list])
-	l.Layer.Rules[list] = slices.Grow(l.Layer.Rules[list], count)
-	for i := range count {
-		if entry, ok := entryAt(i); ok {
-			l.reject(entry.Source, l.Layer.Add(list, entry.Text, entry.Source))
+func (l *List) addRules(list policy.List, count int, entryAt func(int) Entry) {
+	rules, faults := make([]policy.Rule, count), make([]error, count)
+	InParts(count, func(start, end int) {
+		for i := start; i < end; i++ {
+			entry := entryAt(i)
+			rules[i], faults[i] = policy.ParseFor(list, entry.Text, entry.Source)
+		}
+	})
+	kept := rules
+	if slices.ContainsFunc(faults, func(err error) bool { return err != nil }) {
+		kept = nil
+		for i, err := range faults {
+			if !l.reject(entryAt(i).Source, err) {
+				kept = append(kept, rules[i])
+			}
 		}
 	}
-	l.Sections = append(l.Sections, Section{list, l.Layer.Rules[list][before:]})
+	section := Section{list, kept}
+	l.keep(section)
+	l.Sections = append(l.Sections, section)
 }
 
 // AddPreset adds a preset by its name, or records that there is none.
