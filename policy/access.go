@@ -56,9 +56,9 @@ type Spans []Span
 // At returns what the spans say about one port.
 func (s Spans) At(transport Proto, port uint16) Access {
 	var access Access
-	for _, span := range s {
-		if span.Transport == transport && span.Ports.Contains(port) {
-			access = access.merged(span.Access)
+	for i := range s {
+		if s[i].Transport == transport && s[i].Ports.Contains(port) {
+			access = access.merged(s[i].Access)
 		}
 	}
 	return access

@@ -38,10 +38,10 @@ func TestTheIndexFindsWhatASearchOfEveryRuleDoes(t *testing.T) {
 }
 
 func TestADecisionAllocatesNothing(t *testing.T) {
-	p := inspectingPolicy(t, "inspect=on, allow=*.a.test, allow=192.0.2.0/24, deny=x.a.test, secret=KEY=a.test")
-	for _, text := range []string{"GET https://a.test/v1/things", "x.a.test", "192.0.2.1:22", "unlisted.test", "a.test:22"} {
-		target := requestOf(t, text)
-		if count := testing.AllocsPerRun(10, func() { p.Decide(target) }); count != 0 {
+	p := inspectingPolicy(t, "inspect=on, preset=github, repo=acme/app, allow=*.a.test, allow=192.0.2.0/24, deny=x.a.test, secret=KEY=a.test")
+	for _, text := range []string{"GET https://a.test/v1/things", "POST https://api.github.com/repos/acme/app/issues", "x.a.test", "192.0.2.1:22", "unlisted.test", "a.test:22"} {
+		request := Request{Target: requestOf(t, text), Header: []Field{{"Accept", "*/*"}}}
+		if count := testing.AllocsPerRun(10, func() { p.DecideRequest(&request) }); count != 0 {
 			t.Errorf("%s takes %v allocations", text, count)
 		}
 	}

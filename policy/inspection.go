@@ -38,7 +38,8 @@ func (p *Policy) IsOpaque(name string, port uint16) bool {
 // Inspects reports whether the daemon reads the requests to a folded name at a port, if any pass.
 func (p *Policy) Inspects(name string, port uint16) bool {
 	target := Target{Proto: TCP, Port: port}
-	return slices.ContainsFunc(p.current(p.entriesFor(name)), func(e entry) bool { return e.access(&target).Inspect })
+	var room [usualEntries]entry
+	return accessOf(p.current(p.entriesIn(room[:], name)), &target).Inspect
 }
 
 // IsQuiet reports whether quiet lists the target, whose refusal is then expected.

@@ -139,16 +139,13 @@ func (p *Policy) Narrows(name string) bool { return p.firstFor(name, Rule.IsNarr
 // IsNarrowPreset reports whether the rule is part of a preset's narrow form.
 func (r Rule) IsNarrowPreset() bool { return r.preset != 0 }
 
-// holdsPath reports whether the rule opens a request's decoded segments.
-func (r *Rule) holdsPath(segments []string) bool {
+// holdsPath reports whether the rule opens a request's decoded segments. folded has them in lower case.
+func (r *Rule) holdsPath(segments, folded []string) bool {
 	if r.preset&exactPath != 0 && len(segments) != strings.Count(r.URLPath, "/") {
 		return false
 	}
-	if r.preset&anyCase != 0 && slices.ContainsFunc(segments, func(segment string) bool { return segment != lowerASCII(segment) }) {
-		segments = slices.Clone(segments[:min(len(segments), strings.Count(r.URLPath, "/"))])
-		for i := range segments {
-			segments[i] = lowerASCII(segments[i])
-		}
+	if r.preset&anyCase != 0 {
+		segments = folded
 	}
 	return pathHolds(r.URLPath, segments)
 }

@@ -67,6 +67,9 @@ func (e entry) deniesRequest(t Target) bool {
 		e.rule.Methods.denies(t) && pathMayHold(e.rule.URLPath, cmp.Or(t.Path, "/"))
 }
 
+// usualSegments is room for the path of nearly any request.
+const usualSegments = 12
+
 // admittedBy returns the rule that lets the request through, or why none does. Once a rule opens
 // a host by method or path, no address rule, exemption or tcp:// rule goes round it. Once a narrow
 // preset does, nor does a rule for the whole host.
@@ -80,14 +83,19 @@ func (q *question) admittedBy() (*Rule, Reason) {
 	if !narrowed {
 		return nil, ReasonAllow
 	}
-	segments, certain := SplitPath(cmp.Or(q.Path, "/"))
+	var room [2][usualSegments]string
+	segments, certain := splitPath(room[0][:0], cmp.Or(q.Path, "/"))
 	if !certain {
 		return nil, ReasonPath
+	}
+	folded := append(room[1][:0], segments...)
+	for i := range folded {
+		folded[i] = lowerASCII(folded[i])
 	}
 	var admitting *Rule
 	reason := ReasonPath
 	for _, e := range q.named {
-		if counts := e.rule.IsRequest() || e.role == allows && !byPreset; !counts || !e.rule.holdsPath(segments) {
+		if counts := e.rule.IsRequest() || e.role == allows && !byPreset; !counts || !e.rule.holdsPath(segments, folded) {
 			continue
 		}
 		access := e.access(q.Target)
@@ -151,12 +159,19 @@ func (r *Request) overrides() (methods, paths []string) {
 			paths = append(paths, field.Value)
 		}
 	}
-	for name, value := range Parameters(r.Query) {
+	if r.Query != "" {
+		methods = append(methods, methodsIn(r.Query)...)
+	}
+	return methods, paths
+}
+
+func methodsIn(query string) (methods []string) {
+	for name, value := range Parameters(query) {
 		if name == "_method" || name == "$httpMethod" {
 			methods = append(methods, strings.ToUpper(value))
 		}
 	}
-	return methods, paths
+	return methods
 }
 
 // Parameters yields the decoded names and values of a query or a form. It splits at ";" too, as

@@ -22,14 +22,17 @@ const (
 // SplitPath returns the decoded segments of a request's path. A "/" at the end adds none. It
 // reports false where some server could read the path as one outside those segments: for dot
 // segments, backslashes and doubled slashes, however they are encoded.
-func SplitPath(path string) (segments []string, certain bool) {
+func SplitPath(path string) (segments []string, certain bool) { return splitPath(nil, path) }
+
+// splitPath is SplitPath with room for the result.
+func splitPath(room []string, path string) (segments []string, certain bool) {
 	if !strings.HasPrefix(path, "/") || len(path) > MaxPathLength || strings.ContainsAny(path, "?# ") {
 		return nil, false
 	}
-	if _, certain = loosestReading(path); !certain {
+	if room, certain = readLoosely(room, path); !certain {
 		return nil, false
 	}
-	segments = splitSegments(path)
+	segments = appendSegments(room[:0], path)
 	for i, segment := range segments {
 		var err error
 		if segments[i], err = url.PathUnescape(segment); err != nil {
@@ -39,17 +42,26 @@ func SplitPath(path string) (segments []string, certain bool) {
 	return segments, true
 }
 
-func splitSegments(path string) []string {
-	if path = strings.TrimSuffix(path, "/"); path == "" {
-		return nil
+func splitSegments(path string) []string { return appendSegments(nil, path) }
+
+func appendSegments(segments []string, path string) []string {
+	path = strings.TrimSuffix(path, "/")
+	segments = slices.Grow(segments, strings.Count(path, "/"))
+	for more := path != ""; more; {
+		var segment string
+		segment, _, more = strings.Cut(path[1:], "/")
+		segments, path = append(segments, segment), path[1+len(segment):]
 	}
-	return strings.Split(path[1:], "/")
+	return segments
 }
 
 // loosestReading returns the segments that the most lenient server would see: one that decodes
 // again and again, folds Unicode and letter case, and drops what follows a ";". A deny rule is
 // held against this reading too.
-func loosestReading(path string) (segments []string, certain bool) {
+func loosestReading(path string) (segments []string, certain bool) { return readLoosely(nil, path) }
+
+// readLoosely is loosestReading with room for the result.
+func readLoosely(room []string, path string) (segments []string, certain bool) {
 	for round := 0; strings.ContainsFunc(path, func(r rune) bool { return r == '%' || r >= utf8.RuneSelf }); round++ {
 		decoded := norm.NFKC.String(decodeLeniently(path))
 		if decoded == path {
@@ -63,7 +75,7 @@ func loosestReading(path string) (segments []string, certain bool) {
 	if !utf8.ValidString(path) || strings.ContainsFunc(path, func(r rune) bool { return r == '\\' || unicode.IsControl(r) }) {
 		return nil, false
 	}
-	segments = splitSegments(strings.Map(func(r rune) rune { return unicode.ToLower(unicode.ToUpper(r)) }, path))
+	segments = appendSegments(room[:0], strings.Map(func(r rune) rune { return unicode.ToLower(unicode.ToUpper(r)) }, path))
 	for i, segment := range segments {
 		if end := strings.IndexAny(segment, ";?#"); end >= 0 {
 			segment = segment[:end]
@@ -166,22 +178,23 @@ func pathHolds(pattern string, segments []string) bool {
 		return count == 0
 	}
 	for want := range strings.SplitSeq(pattern[1:], "/") {
-		if i++; !strings.ContainsAny(want, "*%") {
-			if want != segments[i] {
-				return false
-			}
-			continue
-		}
-		parts := strings.Split(want, "*")
-		for j := range parts {
-			parts[j], _ = url.PathUnescape(parts[j])
-		}
-		open := i == count-1 && strings.HasSuffix(want, "*")
-		if !matchesParts(parts, segments[i]) || len(parts) > 1 && !open && mayHoldSlash(segments[i]) {
+		if i++; !segmentHolds(want, segments[i], i == count-1) {
 			return false
 		}
 	}
 	return true
+}
+
+func segmentHolds(want, segment string, isLast bool) bool {
+	if strings.IndexByte(want, '*') < 0 && strings.IndexByte(want, '%') < 0 {
+		return want == segment
+	}
+	parts := strings.Split(want, "*")
+	for i := range parts {
+		parts[i], _ = url.PathUnescape(parts[i])
+	}
+	isOpen := isLast && strings.HasSuffix(want, "*")
+	return matchesParts(parts, segment) && (len(parts) == 1 || isOpen || !mayHoldSlash(segment))
 }
 
 func mayHoldSlash(segment string) bool {

@@ -60,6 +60,9 @@ func describe(p *policy.Policy, isBrief bool) *control.PolicyStatus {
 	omitted := map[string]int{}
 	rules := func(list policy.List, all []policy.Rule) []control.Sourced {
 		described := []control.Sourced{}
+		if !isBrief {
+			described = slices.Grow(described, len(all))
+		}
 		for i := range all {
 			if !isBrief || i < control.ShownRules || all[i].Until != 0 {
 				described = append(described, sourcedRule(all[i]))
