@@ -118,6 +118,6 @@ func (g *Guard) Apply(p *policy.Policy, pauseUntil time.Duration, daemon Daemon)
 	if err != nil {
 		return err
 	}
-	staged.settings.GrantHalf ^= 1
+	staged.settings.GrantHalf ^= 1 // back to the half in force, as the other was not written
 	return staged.Commit()
 }

@@ -1,8 +1,6 @@
 package policy
 
-import (
-	"fmt"
-)
+import "fmt"
 
 // maxChanges keeps a reload of a long list readable.
 const maxChanges = 50

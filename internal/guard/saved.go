@@ -120,8 +120,7 @@ func (p *pendingSave) close() {
 
 // saveFirst leaves no file rather than an earlier daemon's, which may name other policy files.
 func (g *Guard) saveFirst(d desiredState) error {
-	data := g.toSaved(d).encode()
-	save, err := g.prepareSave(nil, data) // which writes its second argument
+	save, err := g.prepareSave(nil, g.toSaved(d).encode()) // preparing writes the old state, and here that is all
 	if save.close(); err != nil {
 		os.Remove(g.entry.StateFile())
 	}

@@ -156,6 +156,10 @@ func (r *ciliumReader) ports(toPorts *document.Node, list policy.List) (ports []
 		return []policy.Rule{{}}
 	}
 	for _, entry := range entries {
+		if !entry.Is(document.Table) { // taken for one with no ports, it would open them all
+			r.leaveOut(list, entry, errors.New(`an entry of toPorts is a table, such as {ports: [{port: "443"}]}`))
+			continue
+		}
 		if i := slices.IndexFunc(entry.Members(), func(member *document.Node) bool { return member.Key != "ports" }); i >= 0 {
 			r.leaveOut(list, entry.Children[i], fmt.Errorf("ports with %.80q cannot be kept; write rules such as GET https://host/path by hand", entry.Children[i].Key))
 			continue

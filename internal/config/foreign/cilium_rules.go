@@ -84,9 +84,8 @@ func (r *ciliumReader) keepAllowed() {
 
 // mostDots is how many dots a name that the pattern matches can have.
 func mostDots(p policy.Pattern) int {
-	const longestName = 253
 	if p.Scope != policy.Exact {
-		return longestName
+		return policy.MaxNameLength
 	}
 	return strings.Count(p.Base, ".")
 }

@@ -62,8 +62,9 @@ func (c claude) read(files []*File, l *List) {
 		c.reviewScope(f, l)
 		l.reviewRuntime(f, network)
 	}
-	allowed = l.withGrants(allowed, c.grants(files, allowed, locks, l))
-	l.keep(Section{policy.AllowList, l.restrict(claudeDialect, restrictions, allowed)})
+	t := l.termination(claudeDialect, files, "sandbox", "network", "tlsTerminate")
+	allowed = l.withGrants(allowed, c.grants(files, allowed, locks, t, l))
+	l.keep(Section{policy.AllowList, l.restrict(claudeDialect, l.refuseUnread(claudeDialect, t, restrictions), allowed)})
 	if len(managed) > 0 && !domainLock.IsTrue() {
 		l.warn(placeOf(managed, domainLock, lookup(managed, "sandbox", "network")),
 			"the managed settings do not lock the list, so a repository can add to it; set sandbox.network.allowManagedDomainsOnly to true")
@@ -74,12 +75,16 @@ func (c claude) read(files []*File, l *List) {
 
 // grants reads sandbox.network.allow. On macOS it opens hosts and narrows those of allowedDomains,
 // and on Linux it does neither. So that the result is wider than neither, it only narrows here.
-func (claude) grants(files []*File, allowed []policy.Rule, locks []lock, l *List) (grants []grant) {
+func (claude) grants(files []*File, allowed []policy.Rule, locks []lock, t termination, l *List) (grants []grant) {
 	index := policy.NewRuleIndex(policy.AllowList, allowed)
 	// A project's entries count only where no other settings set up the sandbox.
 	locks = append(slices.Clone(locks), lock{lookup(inScope(files, User, Managed), "sandbox"), User})
 	for _, f := range files {
-		for _, g := range l.grants(claudeDialect, l.claudeRequests(f, f.Root.Get("sandbox", "network", "allow"), "read")) {
+		entries := l.claudeRequests(f, f.Root.Get("sandbox", "network", "allow"), "read")
+		if !slices.ContainsFunc(locks, f.isShutOutBy) {
+			entries = l.refuseUnread(claudeDialect, t, entries)
+		}
+		for _, g := range l.grants(claudeDialect, entries) {
 			if !isCovered(index, policy.Listed{Rule: &g.host}) {
 				l.remark(g.host.Source, Warning, LeftOut, `"allow" does nothing on Linux and Windows, so %q is not allowed; hosts go in sandbox.network.allowedDomains`, g.host)
 				g.rules = nil

@@ -20,10 +20,14 @@ func (s setting) ifTrue() setting {
 	return s
 }
 
+func (f *File) isShutOutBy(lock lock) bool {
+	return lock.Node != nil && f.Scope != Managed && f.Scope != lock.spares
+}
+
 // unlessLocked returns a file's allow rules, unless a lock shuts the file out.
 func (l *List) unlessLocked(f *File, rules []policy.Rule, locks ...lock) []policy.Rule {
 	for _, lock := range locks {
-		if lock.Node != nil && f.Scope != Managed && f.Scope != lock.spares {
+		if f.isShutOutBy(lock) {
 			l.shutOut(Section{Rules: rules}, fmt.Sprintf("%s is set at %s", lock.Key, lock.file.at(lock.Node)))
 			return nil
 		}

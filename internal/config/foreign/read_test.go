@@ -66,12 +66,17 @@ var samples = []struct{ name, format, text, want string }{
 		{"network": {"allowedDomains": ["*.a.test:443",],
 		"deniedDomains": ["*:22"], "deniedResolvedAddresses": ["192.0.2.0/24", "fc00::/7"]}}`,
 		"+.a.test:443@2 deny=*:22@3 deny=192.0.2.0/24@3 deny=fc00::/7@3"},
-	{"claude's request rules", "", `{"sandbox": {"network": {"allowedDomains": ["*.a.test", "b.test", "c.test:443"],
+	{"claude's request rules", "", `{"sandbox": {"network": {"tlsTerminate": {}, "allowedDomains": ["*.a.test", "b.test", "c.test:443"],
 		"deny": ["x.a.test", {"domain": ["y.a.test"], "access": "write"}, {"domain": "z.a.test", "path": "/admin/**"}],
 		"ask": [{"domain": "*-prod.a.test", "when": "true"}],
 		"allow": ["new.test", {"domain": "c.test:443", "access": "read", "path": "/docs"}]}}}`,
 		"+.a.test@1 b.test@1 GET https://c.test/docs@4 deny=x.a.test@2 deny=WRITES https://y.a.test:*/@2 " +
 			"deny=https://z.a.test:*/admin@2 deny=https://z.a.test:*/admin.*@2 deny=*.*-prod.a.test@3 ~3 -4"},
+	{"claude's rules on requests that it cannot read", "", `{"sandbox": {"network": {"allowedDomains": ["*.a.test"],
+		"deny": [{"domain": "y.a.test", "access": "write"}],
+		"allow": [{"domain": "x.a.test", "path": "/docs"}]}}}`, "+.a.test@1 deny=x.a.test@3 deny=y.a.test@2 ~2 ~3"},
+	{"cilium's bare port", "", `kind: CiliumNetworkPolicy
+spec: {egress: [{toCIDR: [192.0.2.0/24], toPorts: [443]}]}`, "-2"},
 	{"claude's denial with no domain", "", `{"sandbox": {"network": {"allowedDomains": ["a.test"], "deny": [{"path": "/x"}]}}}`, "a.test@1 !1"},
 	{"claude's star within a label", "", `{"permissions": {"allow": ["WebFetch(domain:upload-*.corp.test)"], "deny": ["WebFetch(domain:*.x*.test)"]}}`,
 		"upload-*.corp.test@1 deny=+.x*.test@1"},

@@ -56,50 +56,9 @@ func (srt) readRequests(f *File, network *document.Node, allowed []policy.Rule, 
 	restrictions := slices.Concat(list("denyRead", false), list("denyWrite", true),
 		needingApproval(list("askRead", false)), needingApproval(list("askWrite", true)))
 	f.HasList = f.HasList || len(grants)+len(restrictions) > 0
-	terminate := network.Get("tlsTerminate")
-	excluded := l.translate(srtDialect, policy.DenyList, l.entries(f, terminate.Get("excludeDomains"))).Rules
-	l.Sections = l.Sections[:len(l.Sections)-1] // it is no list of rules, for a check to judge
-	grants = l.refuseUnread(grants, terminate.Is(document.Table), excluded)
-	restrictions = l.refuseUnread(restrictions, terminate.Is(document.Table), excluded)
+	t := l.termination(srtDialect, []*File{f}, "network", "tlsTerminate")
+	grants, restrictions = l.refuseUnread(srtDialect, t, grants), l.refuseUnread(srtDialect, t, restrictions)
 	return l.restrict(srtDialect, restrictions, l.withGrants(allowed, l.grants(srtDialect, grants)))
-}
-
-// refuseUnread denies the hosts that sandbox-runtime refuses because an entry needs their requests
-// read, and it does not end their TLS. It returns the entries that still have an effect.
-func (l *List) refuseUnread(entries []requestEntry, terminates bool, excluded []policy.Rule) (remaining []requestEntry) {
-	exclusions := policy.NewRuleIndex(policy.DenyList, excluded)
-	var read []policy.Rule
-	for _, e := range entries {
-		host, _, err := e.deniedHost(srtDialect)
-		switch {
-		case !e.needsReading() || err != nil: // whoever reads the entry next reports the error
-		case !terminates:
-			l.denyUnread(host, "without network.tlsTerminate", "set that to {}")
-			continue
-		case isCovered(exclusions, policy.Listed{Rule: &host, List: policy.DenyList}):
-			l.denyUnread(host, "as it is in tlsTerminate.excludeDomains", "remove one of the two")
-			continue
-		default:
-			read = append(read, host)
-		}
-		remaining = append(remaining, e)
-	}
-	everyPort := slices.Clone(excluded)
-	for i := range everyPort {
-		everyPort[i].Ports = policy.AllPorts // conflictsOf takes them for allow rules, which have two ports
-	}
-	conflicts := conflictsOf(everyPort, read)
-	for i, host := range excluded {
-		if conflicts[&everyPort[i]] != nil {
-			l.denyUnread(host, "as it is in tlsTerminate.excludeDomains", "remove one of the two")
-		}
-	}
-	return remaining
-}
-
-func (l *List) denyUnread(host policy.Rule, why, fix string) {
-	l.keep(Section{policy.DenyList, []policy.Rule{host}})
-	l.remark(host.Source, Warning, Narrowed, "%s is denied: it has a rule on requests, which sandbox-runtime cannot read %s; %s", host, why, fix)
 }
 
 // reviewRuntime remarks on the ways round the lists that Claude Code and sandbox-runtime share.
