@@ -102,15 +102,16 @@ func (b *bed) must(err error) {
 }
 
 // setting is a state of the whole host that would slow the contenders which do not need it.
-type setting struct{ apply func(*bed) (undo func()) }
+type setting struct {
+	apply  func(*bed) (undo func())
+	policy string // of the guard, if the setting is one
+}
 
 // guarded is such a state, since the first guard on a machine switches the kernel's hooks on for all.
-var guarded = guardedBy(lab.Binary())
-
-func guardedBy(binary string) *setting { return guardedWith(binary, policyOf(siteRules)) }
+var guarded = guardedWith(lab.Binary(), policyOf(siteRules))
 
 func guardedWith(binary, policy string) *setting {
-	return &setting{func(b *bed) func() {
+	return &setting{policy: policy, apply: func(b *bed) func() {
 		daemon := b.attach(binary, b.Write("agent.toml", policy))
 		return func() {
 			b.Outside.Run(binary, "detach", "--cgroup", b.agent.Name).OK()

@@ -61,7 +61,34 @@ func measureMemory(b *bed) result {
 	}
 	b.flood(guards[0])
 	r.aim(note("peak of a flood", guards[0], "VmHWM"), atMost(64))
+	guards[0].Control("detach").OK()
+
+	b.startSecureServer()
+	inspecting := policyOf([]string{fmt.Sprintf("GET|PUT https://%s:%d-%d/", site, traffic.HoardPort, traffic.HoardPort+1)}) +
+		fmt.Sprintf("[secrets.TOKEN]\nhosts = [%q]\nfile = %q\n", site, b.Write("token", traffic.Token))
+	for i, flood := range inspectedFloods {
+		guard := b.Cgroup(fmt.Sprintf("inspected%d.slice", i)).Attach(inspecting)
+		client := b.startClient(guard.Cgroup)
+		for _, kind := range []traffic.Kind{traffic.UnreadDownloads, traffic.UnreadUploads, traffic.LargeHeads} {
+			job := siteJob(kind, flood.port, time.Duration(rounds(3))*time.Second)
+			job.Sockets, job.Streams = flood.sockets, flood.streams
+			client.do(job)
+		}
+		r.aim(note("peak of inspected floods, "+flood.name, guard, "VmHWM"), atMost(64))
+		guard.Control("detach").OK()
+	}
 	return r
+}
+
+// inspectedFloods each ask for more than the relay's limits admit.
+var inspectedFloods = []struct {
+	name             string
+	port             uint16
+	sockets, streams int
+}{
+	{"HTTP/1.1", traffic.HoardPort, 1100, 0},
+	{"HTTP/2", traffic.HoardPort + 1, 200, 5},
+	{"HTTP/2 to HTTP/1.1", traffic.HoardPort, 10, 100},
 }
 
 // flood has the agent do all that costs the daemon memory, at once and as fast as it can.

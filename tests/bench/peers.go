@@ -45,7 +45,7 @@ COMMIT
 `
 
 // filtered is the usual firewall of a development container. It checks addresses, not names.
-var filtered = &setting{func(b *bed) func() {
+var filtered = &setting{apply: func(b *bed) func() {
 	b.Outside.Shell(fmt.Sprintf("ipset -exist create allowed hash:ip; ipset -exist add allowed %s; iptables-nft-restore %s",
 		traffic.Server, b.Write("iptables.rules", ipsetRules))).OK()
 	return func() { b.Outside.Run("nft", "flush", "ruleset").OK() }

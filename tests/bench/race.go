@@ -51,12 +51,12 @@ func onlyWanted(contenders []contender) []contender {
 
 // withOtherBuilds has each do egressd's work next to it, which is the way to judge a change.
 func withOtherBuilds(contenders []contender) []contender {
-	at := slices.IndexFunc(contenders, func(c contender) bool { return c.name == egressd && c.setting == guarded })
+	at := slices.IndexFunc(contenders, func(c contender) bool { return c.name == egressd && c.setting != nil && c.setting.policy != "" })
 	if at < 0 {
 		return contenders
 	}
 	for _, binary := range listIn(*against) {
-		contenders = slices.Insert(contenders, at+1, contender{binary, guardedBy(binary), contenders[at].measure})
+		contenders = slices.Insert(contenders, at+1, contender{binary, guardedWith(binary, contenders[at].setting.policy), contenders[at].measure})
 	}
 	return contenders
 }

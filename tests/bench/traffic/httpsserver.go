@@ -8,8 +8,10 @@ import (
 	"crypto/tls"
 	"fmt"
 	"io"
+	"log"
 	"math/rand/v2"
 	"net"
+	"net/http"
 	"net/netip"
 	"time"
 )
@@ -36,6 +38,15 @@ func ServeSecure(certificateFile string, ready io.Writer) error {
 		&tls.Config{Certificates: []tls.Certificate{certificate}, DynamicRecordSizingDisabled: true})
 	if err != nil {
 		return err
+	}
+	for i, protocol := range []string{"http/1.1", "h2"} {
+		hoarders, err := tls.Listen("tcp", netip.AddrPortFrom(Server, HoardPort+uint16(i)).String(),
+			&tls.Config{Certificates: []tls.Certificate{certificate}, NextProtos: []string{protocol}})
+		if err != nil {
+			return err
+		}
+		server := &http.Server{Handler: http.HandlerFunc(answerHoarder), ErrorLog: log.New(io.Discard, "", 0)}
+		go func() { _ = server.Serve(hoarders) }()
 	}
 	_, _ = rand.NewChaCha8([32]byte{}).Read(buffer)
 	_, _ = fmt.Fprintln(ready, "listening")

@@ -61,6 +61,8 @@ type Job struct {
 	Token string
 	// Sockets is how many work at once, for pages and lookups.
 	Sockets int
+	// Streams is how many requests each socket of a hoarder keeps open.
+	Streams int
 	CPU     int
 	// Time is how long the job is timed. A quarter as much again comes first, to warm up.
 	Time time.Duration
@@ -121,6 +123,8 @@ func (j Job) run() (float64, error) {
 		return j.secureStream("download", j.secureDownload)
 	case SecureEvents:
 		return j.secureStream("events", j.secureEvents)
+	case UnreadDownloads, UnreadUploads, LargeHeads:
+		return j.hoard()
 	case Refusals:
 		return j.refusals()
 	}
