@@ -41,7 +41,7 @@ func (g *Gateway) serveRelayed(conn net.Conn, client loader.Client) {
 	r.requestJudge = sync.OnceValue(func() *provider.Judge { return g.set.guard.Judge(client.UID) })
 	way := route{gateway: g, source: client.Source, device: client.Device, mark: client.Mark}
 	g.set.relay.Serve(conn, relay.Origin{
-		Dest: client.Original, Proxy: client.Proxy, Route: way, Addresses: r.addresses, Dial: way.dial,
+		Dest: client.Original, Proxy: client.Proxy, Inspected: client.Inspect, Route: way, Addresses: r.addresses, Dial: way.dial,
 		Judge: func(ctx context.Context, request relay.Request) policy.Decision {
 			return r.decide(ctx, control.RelayJudge, request)
 		},

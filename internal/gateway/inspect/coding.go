@@ -83,13 +83,33 @@ func (c Coding) Decode(w io.Writer, body io.Reader) error {
 	return CopyPromptly(w, decoded)
 }
 
-var copyBuffers = sync.Pool{New: func() any { return new([32 << 10]byte) }}
+// Cost is the most memory that Decode takes.
+func (c Coding) Cost() int {
+	switch c {
+	case "":
+		return 0
+	case "zstd":
+		return maxZstdWindow + 1<<20
+	default:
+		return 48<<10 + copySize
+	}
+}
 
-// CopyPromptly writes after each read. It hides ReadFrom and WriteTo, which may wait for more.
+// copySize is the most that one TLS record carries.
+const copySize = 16 << 10
+
+var copyBuffers = sync.Pool{New: func() any { return new([copySize]byte) }}
+
+// CopyPromptly writes after each read. It hides the writer's ReadFrom, which may wait for more. A
+// reader with WriteTo must not wait so, and then needs no buffer while it is silent.
 func CopyPromptly(w io.Writer, r io.Reader) error {
-	buffer := copyBuffers.Get().(*[32 << 10]byte)
+	if source, hasBuffer := r.(io.WriterTo); hasBuffer {
+		_, err := source.WriteTo(w)
+		return err
+	}
+	buffer := copyBuffers.Get().(*[copySize]byte)
 	defer copyBuffers.Put(buffer)
-	_, err := io.CopyBuffer(struct{ io.Writer }{w}, struct{ io.Reader }{r}, buffer[:])
+	_, err := io.CopyBuffer(struct{ io.Writer }{w}, r, buffer[:])
 	return err
 }
 

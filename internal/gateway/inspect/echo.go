@@ -53,7 +53,7 @@ func newEchoes(secrets []Secret) echoes {
 	}
 	// A spelling goes before those that are a part of it.
 	slices.SortStableFunc(e.all, func(a, b echo) int { return len(b.text) - len(a.text) })
-	shortest := len(e.all[len(e.all)-1].text)
+	shortest := e.shortest()
 	if shortest < 2*e.gramSize {
 		e.gramSize = 4
 	}
@@ -67,6 +67,8 @@ func newEchoes(secrets []Secret) echoes {
 	}
 	return e
 }
+
+func (e *echoes) shortest() int { return len(e.all[len(e.all)-1].text) }
 
 // spellings returns the same number of spellings, in the same order, for every value.
 func spellings(value string) []string {
@@ -134,12 +136,13 @@ func (e *echoes) Scrub(data []byte) {
 // of its last bytes would have to change if it were one. It never compares data with the secret part
 // of a value. The agent sees where a stream is cut, and could otherwise test guesses a byte at a time.
 func (e *echoes) unfinished(data []byte) (length, changing int) {
+	text, token := lastRuns(data[max(0, len(data)-len(e.all[0].text)):])
 	for i := range e.all {
-		echo, start := &e.all[i], len(data)
-		for start > max(0, len(data)-len(echo.text)+1) && echo.mayHave(data[start-1]) {
-			start--
+		echo, run := &e.all[i], text
+		if echo.plain {
+			run = token
 		}
-		tail := data[start:]
+		tail := data[len(data)-min(run, len(echo.text)-1):]
 		if at := bytes.Index(tail, echo.public); at >= 0 {
 			length, changing = max(length, len(tail)-at), max(changing, len(tail)-at-len(echo.public))
 		} else {
@@ -152,8 +155,13 @@ func (e *echoes) unfinished(data []byte) (length, changing int) {
 // delimiters end a token in most text.
 const delimiters = ` "'`
 
-func (e *echo) mayHave(c byte) bool {
-	return c >= ' ' && c <= '~' && (!e.plain || strings.IndexByte(delimiters, c) < 0)
+// lastRuns returns how many bytes at the end of data are printable ASCII, and how many of those
+// follow the last delimiter.
+func lastRuns(data []byte) (text, token int) {
+	for text < len(data) && data[len(data)-1-text] >= ' ' && data[len(data)-1-text] <= '~' {
+		text++
+	}
+	return text, text - 1 - bytes.LastIndexAny(data[len(data)-text:], delimiters)
 }
 
 // Scrubber takes the echoes out of a stream, however its writes are cut. It holds bytes back only

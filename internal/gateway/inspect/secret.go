@@ -86,7 +86,7 @@ func (s *Secrets) reveal(text string) string {
 
 // Conceal returns text with a placeholder in place of each real value.
 func (s *Secrets) Conceal(text string) string {
-	if s == nil {
+	if s == nil || len(text) < s.shortest() {
 		return text
 	}
 	data := []byte(text)

@@ -79,7 +79,10 @@ func (s *session) deliverResponse(to exchange) (tunnel bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	s.inflight.receive(head.leavesConnectionClean() && len(s.down.unread()) == 0)
+	s.inflight.receive(head.keepsConnection() && !head.stateful && len(s.down.unread()) == 0)
+	if to.last {
+		s.client.cork()
+	}
 	if err := s.down.flush(); err != nil {
 		return false, err
 	}

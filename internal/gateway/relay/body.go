@@ -101,21 +101,54 @@ type bodyReader struct {
 	err      error
 }
 
-func (r *bodyReader) Read(into []byte) (n int, err error) {
+func (r *bodyReader) Read(into []byte) (int, error) {
+	n := copy(into, r.peek())
+	r.skip(n)
+	return n, r.err
+}
+
+// WriteTo writes each part as it arrives, straight from the stream's buffer.
+func (r *bodyReader) WriteTo(w io.Writer) (total int64, _ error) {
+	for part := r.peek(); r.err == nil; part = r.peek() {
+		n, err := w.Write(part)
+		r.skip(n)
+		if total += int64(n); err != nil {
+			return total, err
+		}
+	}
+	if errors.Is(r.err, io.EOF) {
+		return total, nil
+	}
+	return total, r.err
+}
+
+// peek waits for the next part of the body, or sets r.err.
+func (r *bodyReader) peek() []byte {
 	if r.err == nil && r.body.length == 0 && r.body.chunked {
 		r.err = cutShort(r.nextChunk())
 	}
 	if r.err == nil && r.body.length == 0 {
 		r.err = io.EOF
 	}
+	if r.err == nil {
+		r.err = r.in.await()
+	}
+	if r.body.length != 0 && r.body.length != untilClose {
+		r.err = cutShort(r.err)
+	}
 	if r.err != nil {
-		return 0, r.err
+		return nil
 	}
-	n, r.err = r.in.Read(into[:min(int64(len(into)), r.body.length)])
-	if r.body.length != untilClose {
-		r.body.length, r.err = r.body.length-int64(n), cutShort(r.err)
+	return r.in.unread()[:min(int64(len(r.in.unread())), r.body.length)]
+}
+
+func (r *bodyReader) skip(n int) {
+	if n == 0 {
+		return
 	}
-	return n, r.err
+	if r.in.skip(n); r.body.length != untilClose {
+		r.body.length -= int64(n)
+	}
 }
 
 func cutShort(err error) error {
@@ -160,15 +193,19 @@ func (r *bodyReader) nextChunk() error {
 type bodyWriter struct {
 	out     *stream
 	chunked bool
-	chunk   []byte
+	written int64
 }
 
 func (w *bodyWriter) Write(data []byte) (int, error) {
-	if !w.chunked || len(data) == 0 {
+	if w.written += int64(len(data)); !w.chunked || len(data) == 0 {
 		return w.out.Write(data)
 	}
-	w.chunk = append(append(fmt.Appendf(w.chunk[:0], "%x\r\n", len(data)), data...), crlf...)
-	_, err := w.out.Write(w.chunk)
+	chunk := scratchBuffers.Get().(*bytes.Buffer)
+	defer releaseScratch(chunk)
+	chunk.Write(append(strconv.AppendInt(chunk.AvailableBuffer(), int64(len(data)), 16), crlf...))
+	chunk.Write(data)
+	chunk.WriteString(crlf)
+	_, err := w.out.Write(chunk.Bytes())
 	return len(data), err
 }
 

@@ -65,6 +65,8 @@ func (s *session) dialFirst(ctx context.Context, addrs []netip.Addr) attempt {
 	outcomes, over := make(chan attempt), make(chan struct{})
 	defer close(over)
 	try := func(addr netip.Addr) {
+		s.client.Hold(attemptCost)
+		defer s.client.Hold(-attemptCost)
 		conn, err := s.origin.Dial(ctx, netip.AddrPortFrom(addr, s.origin.Dest.Port()))
 		select {
 		case outcomes <- attempt{conn, addr, err}:
@@ -94,15 +96,18 @@ func (s *session) dialFirst(ctx context.Context, addrs []netip.Addr) attempt {
 }
 
 // connect opens a server connection for r. For an inspected session it verifies the server as the
-// hello's host, and offers these protocols.
-func (s *session) connect(r Request, protocols ...string) (*link, error) {
-	ctx, cancel := context.WithTimeout(s.ctx, dialTimeout)
+// hello's host, offers these protocols, and takes over the room that was set aside on reservation.
+func (s *session) connect(ctx context.Context, r Request, reservation *account, protocols ...string) (*link, error) {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	server, err := s.connectTCP(ctx, r)
 	if err != nil || !s.isInspected() {
 		return server, err
 	}
-	server.tls = tls.Client(server.wire(), &tls.Config{
+	reservation.setAside(0)
+	server.setAside(serverCost)
+	defer server.setAside(0)
+	server.tls = tls.Client(server.startTLS(nil), &tls.Config{
 		ServerName: s.hello.Host, NextProtos: protocols, MinVersion: tls.VersionTLS12,
 		RootCAs: s.relay.roots, ClientSessionCache: s.relay.sessionCache,
 	})
@@ -121,7 +126,7 @@ func (s *session) connectTCP(ctx context.Context, r Request) (*link, error) {
 	if dialled.err != nil {
 		return nil, dialled.err
 	}
-	server, err := newLink(dialled.conn)
+	server, err := s.relay.newLink(dialled.conn)
 	if err != nil {
 		return nil, err
 	}

@@ -28,7 +28,7 @@ func (s *session) clear(ctx context.Context, m *Message, presented authority) *C
 		return &Clearance{Why: policy.ReasonName.String() + ": " + err.Error()}
 	}
 	c := s.origin.Examine(ctx, m)
-	if !c.Passes || !c.readsBody() {
+	if c.memory = &s.client.account; !c.Passes || !c.readsBody() {
 		return &c
 	}
 	kept := m.Header[:0]
@@ -75,6 +75,7 @@ func (s *session) examine(head *requestHead, request Request) *Clearance {
 			m.Header = append(m.Header, policy.Field{Name: name, Value: strings.Trim(value, " \t")})
 		}
 	}
+	s.client.raise(&s.headCost, 2*(len(requestLine)+len(fields))+fieldCost*cap(m.Header))
 	body.mustInvite = !head.http10 && slices.ContainsFunc(m.Header, isExpectation)
 
 	c := s.clear(s.ctx, &m, head.authority())
@@ -105,16 +106,30 @@ type requestBody struct {
 }
 
 func (b *requestBody) Read(into []byte) (int, error) {
+	if err := b.start(); err != nil {
+		return 0, err
+	}
+	return b.bodyReader.Read(into)
+}
+
+func (b *requestBody) WriteTo(w io.Writer) (int64, error) {
+	if err := b.start(); err != nil {
+		return 0, err
+	}
+	return b.bodyReader.WriteTo(w)
+}
+
+func (b *requestBody) start() error {
 	if !b.started && b.mustInvite {
 		if paired, _ := b.session.inflight.awaitAnswers(); !paired {
-			return 0, errHangUp
+			return errHangUp
 		}
 		if _, err := io.WriteString(b.session.client, "HTTP/1.1 100 Continue\r\n\r\n"); err != nil {
-			return 0, err
+			return err
 		}
 	}
 	b.started = true
-	return b.bodyReader.Read(into)
+	return nil
 }
 
 // forward passes the body. It drops trailers and chunk extensions, which nobody has examined.

@@ -27,13 +27,18 @@ func (c *Clearance) readsBody() bool { return c.Secrets != nil || c.Observe != n
 
 // copyBody sends a response's body on, in any protocol: decoded, observed and without echoes.
 func (c *Clearance) copyBody(w io.Writer, body io.Reader, status int, coding inspect.Coding) error {
+	if cost := coding.Cost(); cost > 0 {
+		c.memory.Hold(cost)
+		defer c.memory.Hold(-cost)
+	}
 	if c.Observe != nil {
-		var whole boundedBuffer
+		whole := boundedBuffer{memory: c.memory}
+		defer func() { c.memory.Hold(-whole.cost) }()
 		if err := coding.Decode(&whole, body); err != nil {
 			return err
 		}
-		c.Observe(status, whole)
-		body, coding = bytes.NewReader(whole), ""
+		c.Observe(status, whole.data)
+		body, coding = bytes.NewReader(whole.data), ""
 	}
 	if c.Secrets == nil {
 		return coding.Decode(w, body)
@@ -45,13 +50,18 @@ func (c *Clearance) copyBody(w io.Writer, body io.Reader, status int, coding ins
 	return scrubber.Finish()
 }
 
-type boundedBuffer []byte
+type boundedBuffer struct {
+	data   []byte
+	memory *account
+	cost   int
+}
 
 func (b *boundedBuffer) Write(data []byte) (int, error) {
-	if len(*b)+len(data) > maxObserved {
+	if len(b.data)+len(data) > maxObserved {
 		return 0, errTooLargeToObserve
 	}
-	*b = append(*b, data...)
+	b.data = append(b.data, data...)
+	b.memory.raise(&b.cost, cap(b.data))
 	return len(data), nil
 }
 

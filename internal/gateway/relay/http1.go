@@ -3,7 +3,6 @@ package relay
 import (
 	"bytes"
 	"cmp"
-	"io"
 
 	"github.com/egressd/egressd/policy"
 )
@@ -91,15 +90,14 @@ func (s *session) serveRequest(l leg, head *requestHead, request Request) (polic
 		}
 		l.check.Inspect, e.filter, s.frames = true, c.filter(), c.Frames
 	}
-	s.inflight.expect(e)
+	s.client.raise(&s.pipelineCost, s.inflight.expect(e))
 	if s.revokedSince(since) {
 		return check, errRefused
 	}
 	if err := s.send(l, head, request); err != nil || !e.last {
 		return check, err
 	}
-	_, err := io.Copy(io.Discard, &s.up)
-	return check, cmp.Or(err, io.EOF)
+	return check, s.up.discard()
 }
 
 // awaitTurn sends a request that can open a tunnel only when nothing else is unanswered, so that
@@ -118,7 +116,7 @@ func (s *session) send(l leg, head *requestHead, request Request) error {
 	if head.closes || head.http10 || head.stateful {
 		s.inflight.tie()
 	}
-	if s.server == nil && s.mayShare() && head.isRepeatable() && s.sendOnBorrowed(head.text(&s.up), request) {
+	if s.server == nil && head.isRepeatable() && s.sendOnBorrowed(head.text(&s.up), request) {
 		head.take(&s.up)
 		return nil
 	}

@@ -3,6 +3,7 @@ package relay
 import (
 	"slices"
 	"sync"
+	"unsafe"
 )
 
 const (
@@ -37,7 +38,6 @@ type inflight struct {
 	received bool // the oldest request's response has been read to its end
 	filtered bool // some response had a filter, so no byte may pass unread
 	tied     bool // the server connection has state that no other client may inherit
-	ended    bool // no more streams may open
 }
 
 func (f *inflight) update(change func()) {
@@ -61,10 +61,13 @@ func (f *inflight) await(condition func() bool) {
 	}
 }
 
-func (f *inflight) expect(e exchange) {
+// expect returns the memory that the unanswered requests now take.
+func (f *inflight) expect(e exchange) (cost int) {
 	f.update(func() {
 		f.pending, f.latest, f.filtered = append(f.pending, e), e.Request, f.filtered || e.filter != nil
+		cost = f.pathBytes() + cap(f.pending)*int(unsafe.Sizeof(e))
 	})
+	return cost
 }
 
 // receive records that all of the oldest response is in hand. A client may close as soon as it
@@ -116,12 +119,13 @@ func (f *inflight) awaitRoom() bool {
 	return f.hasRoom()
 }
 
-func (f *inflight) hasRoom() bool {
-	paths := 0
+func (f *inflight) hasRoom() bool { return len(f.pending) < maxPipeline && f.pathBytes() < maxPath }
+
+func (f *inflight) pathBytes() (sum int) {
 	for i := range f.pending {
-		paths += len(f.pending[i].Method) + len(f.pending[i].Path)
+		sum += len(f.pending[i].Method) + len(f.pending[i].Path)
 	}
-	return len(f.pending) < maxPipeline && paths < maxPath
+	return sum
 }
 
 // awaitAnswers waits until every request has its answer. It reports whether the server's bytes
@@ -132,30 +136,24 @@ func (f *inflight) awaitAnswers() (paired, tunnel bool) {
 	return !f.unpaired, len(f.pending) == 0 && f.switched
 }
 
-// openStream reports false if the connection has ended.
-func (f *inflight) openStream(r *Request) (opened bool) {
+func (f *inflight) openStream(r *Request) {
 	f.update(func() {
 		if f.streams == nil {
 			f.streams = map[*Request]struct{}{}
 		}
-		if opened = !f.ended; opened {
-			f.streams[r], f.latest = struct{}{}, *r
-		}
+		f.streams[r], f.latest = struct{}{}, *r
 	})
-	return opened
 }
 
 func (f *inflight) closeStream(r *Request) { f.update(func() { delete(f.streams, r) }) }
 
-// endStreams waits for the open streams, and lets no more open.
-func (f *inflight) endStreams() {
-	f.await(func() bool { return len(f.streams) == 0 })
-	defer f.mu.Unlock()
-	f.ended = true
-}
-
 func (f *inflight) idle() bool {
 	return f.holds(func() bool { return len(f.pending) == 0 && len(f.streams) == 0 && !f.raw })
+}
+
+// betweenRequests is idle for a connection that has had a request.
+func (f *inflight) betweenRequests() bool {
+	return f.idle() && f.holds(func() bool { return f.latest != Request{} })
 }
 
 // reusable reports whether the server connection is between responses, with nothing of this

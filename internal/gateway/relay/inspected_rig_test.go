@@ -72,6 +72,7 @@ func newInspected(t *testing.T, via route, options ...func(*rig)) *inspected {
 		base.relay.roots, base.route, base.proxy = worldRoots, "one route", via.proxy
 		base.check, base.addresses = policy.Check{TLS: true, Inspect: true}, []netip.Addr{netip.MustParseAddr("127.0.0.1")}
 		base.editOrigin = func(o *Origin) {
+			o.Inspected = !via.proxy
 			o.Certificates = func() (*tls.Config, error) { return guard.ServerConfig(), nil }
 			o.Report = func(_ Request, fault Fault) { base.locked(func() { r.faults = append(r.faults, fault) }) }
 			o.Examine = func(_ context.Context, m *Message) Clearance { return examineByPath(m, secrets) }

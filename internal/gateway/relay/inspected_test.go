@@ -282,7 +282,7 @@ func TestManyStreamsAtOnce(t *testing.T) {
 }
 
 func wantManyStreams(t *testing.T, r *inspected) {
-	const streams = maxWideStreams + 6
+	const streams = 30
 	var arrived, done sync.WaitGroup
 	arrived.Add(streams)
 	r.web.HandleFunc("/wait", func(http.ResponseWriter, *http.Request) { arrived.Done(); arrived.Wait() })

@@ -11,10 +11,11 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
-	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/egressd/egressd/internal/gateway/relay/h2"
 )
 
 // socket is what the relay needs of a *net.TCPConn.
@@ -33,29 +34,29 @@ func resetSocket(conn socket) {
 
 // link is a connection to a client or a server, with TLS on it if the host is inspected.
 type link struct {
+	account
 	conn socket
 	raw  syscall.RawConn
 	tls  *tls.Conn
+	wire *wire // under tls
 
 	server  netip.Addr            // the address that was dialled
+	streams *h2.Conn              // reads the connection, if the server speaks HTTP/2
 	meter   atomic.Pointer[meter] // counts the bytes, if set
-	onClose func()                // called when TLS closes the connection, if set
-
-	early   []byte  // read before TLS began, and still to be given to it
-	polling bool    // TLS is reading for poll, and must not wait,
-	fd      uintptr // on this descriptor
-	ended   bool    // TLS has read the end of the TCP stream
+	ended   bool                  // the end of the TCP stream has been read
 
 	sending      sync.Mutex // guards the rest
 	whenWritable func(fd uintptr) bool
 	unsent       []byte
+	sendFlags    uintptr
 	sendErr      error
 	sent         int
+	stalled      int // the memory that is declared while a send waits
 }
 
 // newLink closes a connection that it cannot use.
-func newLink(conn net.Conn) (l *link, err error) {
-	l = &link{}
+func (r *Relay) newLink(conn net.Conn) (l *link, err error) {
+	l = &link{account: account{relay: r}}
 	l.whenWritable = l.trySend
 	var isTCP bool
 	if l.conn, isTCP = conn.(socket); isTCP {
@@ -66,14 +67,15 @@ func newLink(conn net.Conn) (l *link, err error) {
 	if err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
+	l.Hold(linkCost)
 	return l, nil
 }
 
 // transfer never sleeps, so the scheduler is not told of it. A send also runs the receiver's side
 // of the network stack, which takes long enough for the runtime to start another thread in its place.
-func transfer(call, fd uintptr, data []byte) (int, unix.Errno) {
+func transfer(call, fd uintptr, data []byte, flags uintptr) (int, unix.Errno) {
 	n, _, errno := unix.RawSyscall6(call, fd, uintptr(unsafe.Pointer(unsafe.SliceData(data))), uintptr(len(data)),
-		unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, 0, 0)
+		flags|unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, 0, 0)
 	return int(n), errno
 }
 
@@ -99,6 +101,10 @@ func (l *link) send(data []byte) (int, error) {
 	defer l.sending.Unlock()
 	l.unsent = data
 	err := l.raw.Write(l.whenWritable)
+	if l.stalled > 0 {
+		l.Hold(-l.stalled)
+		l.stalled = 0
+	}
 	n := len(data) - len(l.unsent)
 	l.unsent, l.sent = nil, l.sent+n
 	l.meter.Load().add(int64(n), 0)
@@ -108,10 +114,13 @@ func (l *link) send(data []byte) (int, error) {
 // trySend returns false to wait for room.
 func (l *link) trySend(fd uintptr) (done bool) {
 	for len(l.unsent) > 0 && l.sendErr == nil {
-		switch n, errno := transfer(unix.SYS_SENDTO, fd, l.unsent); errno {
+		switch n, errno := transfer(unix.SYS_SENDTO, fd, l.unsent, l.sendFlags); errno {
 		case 0:
 			l.unsent = l.unsent[n:]
 		case unix.EAGAIN:
+			if l.tls != nil { // a record is a copy of a buffer, and often of a copy
+				l.raise(&l.stalled, 2*recordSize)
+			}
 			return false
 		default:
 			l.sendErr = errno
@@ -128,13 +137,23 @@ func (l *link) poll(fd uintptr, into []byte) (int, error) {
 	if l.tls == nil {
 		return l.receive(fd, into)
 	}
-	l.polling, l.fd = true, fd
-	defer func() { l.polling = false }()
-	return l.tls.Read(into)
+	l.wire.polling, l.wire.fd = true, fd
+	n, err := l.Read(into)
+	l.wire.polling = false
+	return n, err
+}
+
+// Read is only for a link with TLS.
+func (l *link) Read(into []byte) (int, error) {
+	n, err := l.tls.Read(into)
+	if n > 0 {
+		l.wire.fruitless = 0
+	}
+	return n, err
 }
 
 func (l *link) receive(fd uintptr, into []byte) (int, error) {
-	switch n, errno := transfer(unix.SYS_RECVFROM, fd, into); {
+	switch n, errno := transfer(unix.SYS_RECVFROM, fd, into, 0); {
 	case errno != 0:
 		return 0, errno
 	case n == 0:
@@ -162,6 +181,22 @@ func (l *link) isQuiet() (quiet bool) {
 	return quiet
 }
 
+// isReady reports whether an idle server connection can take a request.
+func (l *link) isReady() bool {
+	if l.streams == nil {
+		return l.isQuiet()
+	}
+	_, usable := l.streams.State()
+	return usable
+}
+
+// cork holds back what is sent next until closeWrite, so that one packet carries it and the end.
+func (l *link) cork() {
+	l.sending.Lock()
+	defer l.sending.Unlock()
+	l.sendFlags = unix.MSG_MORE
+}
+
 // closeWrite half-closes. TLS says that its data is complete only if it is.
 func (l *link) closeWrite(complete bool) {
 	if l.tls != nil && complete {
@@ -170,46 +205,15 @@ func (l *link) closeWrite(complete bool) {
 	_ = l.conn.CloseWrite()
 }
 
-func (l *link) close() { _ = l.conn.Close() }
-
-func (l *link) size() int { return 1 }
-
-func (l *link) reset() { resetSocket(l.conn) }
-
-// wire is a link as crypto/tls sees it.
-type wire struct {
-	socket
-	link *link
+func (l *link) Close() error {
+	l.settle()
+	return l.conn.Close()
 }
 
-func (l *link) wire() net.Conn { return wire{l.conn, l} }
+func (l *link) close() { _ = l.Close() }
 
-func (w wire) Write(data []byte) (int, error) { return w.link.send(data) }
-
-func (w wire) Read(into []byte) (int, error) {
-	switch l := w.link; {
-	case len(l.early) > 0:
-		n := copy(into, l.early)
-		if l.early = l.early[n:]; len(l.early) == 0 {
-			l.early = nil
-		}
-		return n, nil
-	case l.polling:
-		return l.receive(l.fd, into)
-	default:
-		n, err := l.conn.Read(into)
-		l.meter.Load().add(0, int64(n))
-		return n, err
-	}
-}
-
-// SetWriteDeadline does nothing. crypto/tls would give its closing alert five seconds, and a slow
-// reader would then take a whole download for a cut one.
-func (wire) SetWriteDeadline(time.Time) error { return nil }
-
-func (w wire) Close() error {
-	if w.link.onClose != nil {
-		w.link.onClose()
-	}
-	return w.socket.Close()
+// reset leaves the link's memory declared until close.
+func (l *link) reset() {
+	l.ending.Store(true)
+	resetSocket(l.conn)
 }

@@ -4,183 +4,195 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"net"
-	"net/http"
-	"net/http/httptrace"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
-)
+	"time"
 
-// maxWideStreams is how many requests of all clients together may be in the wide lane.
-const maxWideStreams = 24
+	"github.com/egressd/egressd/internal/gateway/relay/h2"
+)
 
 var errUnreachable = errors.New("the server cannot be reached")
 
-// lane is a way to the server. In HTTP/2 the relay must hold a whole window of any response that
-// its client does not read, and a download is fast only with a large window. So few requests get one.
-type lane int
-
-const (
-	wide   lane = iota // HTTP/2 with a large window
-	older              // HTTP/1.1, where the kernel holds what is unread
-	narrow             // HTTP/2 with a small window, for the calls that cannot use HTTP/1.1
-)
-
-// multiplexer carries the requests of one HTTP/2 client at a time to its host: on one connection if
-// the server speaks HTTP/2 too, and on several if not.
+// multiplexer keeps the server connections for the requests of one HTTP/2 client: usually one if the
+// server speaks HTTP/2 too, and one for each open request if not.
 type multiplexer struct {
-	lanes [3]*http.Transport
-	owner atomic.Pointer[session] // nil in the pool
-
-	// The first request goes alone until it has a connection, or each would dial its own.
-	first     sync.Mutex
-	connected atomic.Bool
-	isOlder   atomic.Bool // the server has chosen HTTP/1.1, so all lanes are alike
+	session *session
+	// connecting is held by a request that adds a connection, which the others may be able to share.
+	connecting  chan struct{}
+	growing     atomic.Int32  // how many are doing so
+	speaksHTTP1 atomic.Bool   // the server chose it last time, so there is nothing to wait for
+	rested      chan struct{} // tells a request that waits for a connection that another has finished
 
 	mu     sync.Mutex
-	open   map[*link]struct{}
-	closed bool
+	open   map[*link]time.Time // with when each last finished a call
+	shared []*link             // those of HTTP/2; a change makes a new slice
+	idle   []*link             // those of HTTP/1.1 with no call, oldest first
 }
 
-func newMultiplexer() *multiplexer {
-	m := &multiplexer{open: map[*link]struct{}{}}
-	m.lanes[wide], m.lanes[older], m.lanes[narrow] = m.transport(1<<20, "h2"), m.transport(0), m.transport(64<<10, "h2")
-	return m
+func newMultiplexer(s *session) *multiplexer {
+	return &multiplexer{session: s, connecting: make(chan struct{}, 1), rested: make(chan struct{}, 1), open: map[*link]time.Time{}}
 }
 
-func (m *multiplexer) transport(window int, protocols ...string) *http.Transport {
-	protocols = append(protocols, "http/1.1")
-	return &http.Transport{
-		DialTLSContext:    func(context.Context, string, string) (net.Conn, error) { return m.dial(protocols) },
-		ForceAttemptHTTP2: window > 0, HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: window}, DisableCompression: true,
-		MaxIdleConnsPerHost: maxStreamsEach, IdleConnTimeout: idleTimeout, MaxResponseHeaderBytes: 4 * maxHead,
+// newCall finds room for a request, on another connection if need be.
+func (m *multiplexer) newCall(ctx context.Context) (c call, err error) {
+	for c == nil && err == nil {
+		if err = ctx.Err(); err != nil {
+			break
+		}
+		if c = m.reuse(ctx); c == nil {
+			c, err = m.grow(ctx)
+		}
 	}
+	return c, err
 }
 
-// chooseLane returns with it what to call when the response has ended.
-func (r *Relay) chooseLane(request *http.Request) (_ lane, done func()) {
-	if r.wideStreams.Add(1) <= maxWideStreams {
-		return wide, func() { r.wideStreams.Add(-1) }
+// grow adds a connection and starts a call on it. It returns nothing if it is time to look for room again.
+func (m *multiplexer) grow(ctx context.Context) (call, error) {
+	select {
+	case m.connecting <- struct{}{}:
+	case <-ctx.Done():
+		return nil, nil
 	}
-	r.wideStreams.Add(-1)
-	if request.ContentLength < 0 || strings.HasPrefix(request.Header.Get("Content-Type"), "application/grpc") {
-		return narrow, func() {}
+	release := sync.OnceFunc(func() { <-m.connecting })
+	defer release()
+	if c := m.reuse(ctx); c != nil {
+		return c, nil
 	}
-	return older, func() {}
+	defer m.growing.Add(-1)
+	reservation := &m.session.client.account
+	if m.growing.Add(1) > 1 || len(m.links()) > 0 { // a session's only connection needs no more room
+		reservation = &account{relay: m.session.relay}
+		if !m.session.relay.reserve(ctx, reservation, serverCost, m.rested) {
+			return nil, nil
+		}
+	}
+	defer reservation.setAside(0)
+	if m.speaksHTTP1.Load() {
+		release()
+	}
+	return m.connect(ctx, reservation)
 }
 
-func (s *session) borrowMultiplexer() *multiplexer {
-	s.relay.hold(&s.relay.multiplexed, maxMultiplexed, s)
-	var m *multiplexer
-	if s.mayShare() {
-		m, _ = s.relay.pool.take(s.keyFor(s.hello, true)).(*multiplexer)
-	}
-	if m != nil && slices.ContainsFunc(m.links(), func(l *link) bool { return !s.mayBorrow(s.hello, l) }) {
-		m.close()
-		m = nil
-	}
-	if m == nil {
-		m = newMultiplexer()
-	}
-	m.passTo(s, s.tally.meter)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.multiplexer = m
-	return m
-}
-
-func (s *session) releaseMultiplexer() {
-	s.mu.Lock()
-	m := s.multiplexer
-	s.multiplexer = nil
-	s.mu.Unlock()
-	if m.passTo(nil, nil); s.mayShare() && s.inflight.reusable() && s.ctx.Err() == nil && m.size() > 0 {
-		s.relay.pool.put(s.keyFor(s.hello, true), m)
-	} else {
-		m.close()
-	}
-}
-
-func (m *multiplexer) passTo(owner *session, meter *meter) {
-	m.owner.Store(owner)
-	for _, l := range m.links() {
-		l.meter.Store(meter)
+// reuse returns nil if no open connection has room.
+func (m *multiplexer) reuse(ctx context.Context) call {
+	for {
+		shared, idle := m.candidates()
+		if idle != nil && idle.isQuiet() {
+			return &http1Call{multiplexer: m, server: idle, reused: true}
+		} else if idle != nil {
+			m.drop(idle)
+			continue
+		}
+		for _, server := range shared {
+			if c := m.reserve(ctx, server); c != nil {
+				return c
+			}
+		}
+		return nil
 	}
 }
 
-func (m *multiplexer) roundTrip(r *http.Request, by lane) (*http.Response, error) {
-	if !m.connected.Load() {
-		m.first.Lock()
-		release := sync.OnceFunc(m.first.Unlock)
-		defer release()
-		r = r.WithContext(httptrace.WithClientTrace(r.Context(), &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) {
-			m.connected.Store(true)
-			release()
-		}}))
+func (m *multiplexer) reserve(ctx context.Context, server *link) call {
+	if stream := server.streams.Reserve(ctx, m.session.client); stream != nil {
+		return &http2Call{m, server, stream}
 	}
-	if m.isOlder.Load() {
-		by = wide
-	}
-	return m.lanes[by].RoundTrip(r)
+	return nil
 }
 
-func (m *multiplexer) dial(protocols []string) (net.Conn, error) {
-	s := m.owner.Load()
-	if s == nil {
-		return nil, net.ErrClosed
+// candidates takes the newest idle connection, if there is one. It first closes those that are of no more use.
+func (m *multiplexer) candidates() (shared []*link, idle *link) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for len(m.idle) > 0 && m.isSpent(m.idle[0]) {
+		m.dropLocked(m.idle[0])
+		m.idle = slices.Delete(m.idle, 0, 1)
 	}
-	s.relay.trimMultiplexers()
+	if i := slices.IndexFunc(m.shared, m.isSpent); i >= 0 {
+		m.dropLocked(m.shared[i])
+		m.shared = slices.Concat(m.shared[:i], m.shared[i+1:])
+	}
+	if last := len(m.idle) - 1; last >= 0 {
+		idle = m.idle[last]
+		m.idle = slices.Delete(m.idle, last, last+1)
+	}
+	return m.shared, idle
+}
+
+// isSpent reports whether a connection has no call, and should get none.
+func (m *multiplexer) isSpent(server *link) bool {
+	idle, usable := true, true
+	if server.streams != nil {
+		idle, usable = server.streams.State()
+	}
+	return idle && (!usable || time.Since(m.open[server]) > idleTimeout)
+}
+
+// connect adds a connection from the pool, or else a new one, and starts a call on it.
+func (m *multiplexer) connect(ctx context.Context, reservation *account) (_ call, err error) {
+	s := m.session
 	since := s.relay.rechecks.Load()
-	server, err := s.connect(s.hello, protocols...)
-	if err != nil {
-		return nil, errors.Join(errUnreachable, err)
+	server := s.borrow(s.hello, true)
+	borrowed := server != nil
+	if !borrowed {
+		if server, err = s.connect(ctx, s.hello, reservation, "h2", "http/1.1"); err != nil {
+			return nil, errors.Join(errUnreachable, err)
+		}
+		if server.tls.ConnectionState().NegotiatedProtocol == "h2" {
+			server.streams = h2.NewClient(server, &s.relay.allowance)
+		}
 	}
-	if len(protocols) > 1 {
-		m.isOlder.Store(server.tls.ConnectionState().NegotiatedProtocol != "h2")
+	server.meter.Store(s.tally.meter)
+	m.speaksHTTP1.Store(server.streams == nil)
+	m.mu.Lock()
+	m.open[server] = time.Now()
+	m.mu.Unlock()
+	if s.ctx.Err() != nil || s.revokedSince(since) {
+		m.drop(server)
+		return nil, errUnreachable
 	}
-	server.onClose = func() {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		delete(m.open, server)
+	if server.streams == nil {
+		return &http1Call{multiplexer: m, server: server, reused: borrowed}, nil
+	}
+	c := m.reserve(ctx, server)
+	if c == nil {
+		m.drop(server)
+		return nil, h2.ErrRefused
 	}
 	m.mu.Lock()
-	m.open[server] = struct{}{}
-	closed := m.closed
-	m.mu.Unlock()
-	if closed || s.revokedSince(since) {
-		return nil, errors.Join(errUnreachable, server.tls.Close())
-	}
-	return server.tls, nil
+	defer m.mu.Unlock()
+	m.shared = append(slices.Clip(m.shared), server)
+	return c, nil
 }
 
-// trimMultiplexers closes their idle connections once there are more than the open requests can need.
-func (r *Relay) trimMultiplexers() {
-	const every = maxStreams / 4 // dials, since counting takes a walk of all sessions
-	if r.multiplexerDials.Add(1)%every != 0 {
-		return
+// rest notes that a call has ended, and left its connection fit for another.
+func (m *multiplexer) rest(server *link) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.open[server] = time.Now(); server.streams == nil {
+		m.idle = append(m.idle, server)
 	}
-	var all []*multiplexer
-	open := 0
-	for _, s := range r.snapshot() {
-		s.mu.Lock()
-		if m := s.multiplexer; m != nil {
-			all, open = append(all, m), open+m.size()
-		}
-		s.mu.Unlock()
-	}
-	if open <= maxStreams {
-		return
-	}
-	for _, m := range all {
-		for _, transport := range m.lanes {
-			transport.CloseIdleConnections()
-		}
+	m.wake()
+}
+
+func (m *multiplexer) wake() {
+	select {
+	case m.rested <- struct{}{}:
+	default:
 	}
 }
 
-func (m *multiplexer) size() int { return len(m.links()) }
+func (m *multiplexer) drop(server *link) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.dropLocked(server)
+}
+
+func (m *multiplexer) dropLocked(server *link) {
+	delete(m.open, server)
+	server.close()
+	m.wake()
+}
 
 // links returns the open server connections. A nil *multiplexer has none.
 func (m *multiplexer) links() []*link {
@@ -192,11 +204,18 @@ func (m *multiplexer) links() []*link {
 	return slices.Collect(maps.Keys(m.open))
 }
 
-func (m *multiplexer) close() {
+// release gives the connections to the pool, or closes them. Every call must have finished.
+func (m *multiplexer) release() {
+	s := m.session
+	mayShare := s.mayShare() && s.inflight.reusable() && s.ctx.Err() == nil
 	m.mu.Lock()
-	m.closed = true
-	m.mu.Unlock()
-	for _, l := range m.links() {
-		l.close()
+	defer m.mu.Unlock()
+	for server := range m.open {
+		if mayShare && !m.isSpent(server) {
+			s.relay.pool.put(s.keyFor(s.hello, true), server)
+		} else {
+			server.close()
+		}
 	}
+	clear(m.open)
 }

@@ -60,6 +60,8 @@ type Clearance struct {
 	Observe func(status int, body []byte)
 	// DropCookies removes Set-Cookie from the response.
 	DropCookies bool
+
+	memory *account // the session's
 }
 
 // Fault is a cause for which the relay refuses an inspected connection in every mode.
@@ -80,6 +82,8 @@ type Origin struct {
 	Dest netip.AddrPort
 	// Proxy says that Dest is the corporate proxy.
 	Proxy bool
+	// Inspected says that Dest is the address of an inspected host.
+	Inspected bool
 	// Route is a comparable value. Clients with equal routes may take over each other's idle server
 	// connections, and one with none shares nothing.
 	Route any

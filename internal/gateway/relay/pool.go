@@ -19,74 +19,87 @@ type poolKey struct {
 	route any
 	host  Request
 	dest  netip.Addr // for plain HTTP, where the client chooses the address
-	http2 bool       // it is a multiplexer
-}
-
-// upstream is a link or a multiplexer.
-type upstream interface {
-	size() int // in connections
-	close()
+	http2 bool       // the server was offered HTTP/2
 }
 
 // pool keeps the server connections of clients that have gone. The zero value is ready for use.
 type pool struct {
 	mu     sync.Mutex
-	idle   []*idleUpstream // oldest first
-	size   int
+	idle   []idleLink // oldest first
+	expiry *time.Timer
 	closed bool
 }
 
-type idleUpstream struct {
-	upstream
-	key    poolKey
-	size   int
-	expiry *time.Timer
+type idleLink struct {
+	*link
+	key   poolKey
+	since time.Time
 }
 
 // put makes room at the cost of the oldest.
-func (p *pool) put(key poolKey, u upstream) {
-	entry := &idleUpstream{upstream: u, key: key, size: u.size()}
+func (p *pool) put(key poolKey, server *link) {
+	server.meter.Store(nil)
 	p.mu.Lock()
-	p.idle, p.size = append(p.idle, entry), p.size+entry.size
-	entry.expiry = time.AfterFunc(idleTimeout, func() { p.drop(func(e *idleUpstream) bool { return e == entry }) })
-	p.mu.Unlock()
-	p.drop(func(*idleUpstream) bool { return p.size > maxIdle || p.closed })
+	defer p.mu.Unlock()
+	if p.idle = append(p.idle, idleLink{server, key, time.Now()}); p.closed || len(p.idle) > maxIdle {
+		p.closeOldest(1)
+	} else if p.expiry == nil {
+		p.expiry = time.AfterFunc(idleTimeout, p.expire)
+	}
 }
 
 // take returns the newest connection for key, or nil.
-func (p *pool) take(key poolKey) upstream {
+func (p *pool) take(key poolKey) *link {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for i, entry := range slices.Backward(p.idle) {
 		if entry.key == key {
-			p.idle, p.size = slices.Delete(p.idle, i, i+1), p.size-entry.size
-			entry.expiry.Stop()
-			return entry.upstream
+			p.idle = slices.Delete(p.idle, i, i+1)
+			return entry.link
 		}
 	}
 	return nil
 }
 
-// drop closes the connections that are unwanted. It calls that function with p locked.
-func (p *pool) drop(unwanted func(*idleUpstream) bool) {
+// expire closes the connections whose time is up, and runs again when the next one's is.
+func (p *pool) expire() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.idle = slices.DeleteFunc(p.idle, func(entry *idleUpstream) bool {
-		if !unwanted(entry) {
-			return false
+	for p.expiry = nil; len(p.idle) > 0; p.closeOldest(1) {
+		if left := idleTimeout - time.Since(p.idle[0].since); left > 0 {
+			p.expiry = time.AfterFunc(left, p.expire)
+			return
 		}
-		p.size -= entry.size
-		entry.expiry.Stop()
-		entry.close()
-		return true
-	})
+	}
 }
 
-func (p *pool) empty() { p.drop(func(*idleUpstream) bool { return true }) }
+func (p *pool) closeOldest(n int) {
+	for _, entry := range p.idle[:n] {
+		entry.close()
+	}
+	p.idle = slices.Delete(p.idle, 0, n)
+}
+
+// dropOldest reports false if the pool is empty.
+func (p *pool) dropOldest() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	n := min(1, len(p.idle))
+	p.closeOldest(n)
+	return n > 0
+}
+
+func (p *pool) empty() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.closeOldest(len(p.idle))
+}
 
 func (p *pool) close() {
 	p.mu.Lock()
-	p.closed = true
-	p.mu.Unlock()
-	p.empty()
+	defer p.mu.Unlock()
+	p.closeOldest(len(p.idle))
+	if p.closed = true; p.expiry != nil {
+		p.expiry.Stop()
+	}
 }

@@ -9,17 +9,13 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/egressd/egressd/internal/gateway/relay/h2"
 )
 
 const (
-	// maxConnections bounds memory: a connection costs at most two stacks and two buffers.
+	// maxConnections bounds descriptors, and the kernel's buffers.
 	maxConnections = 1024
-	// maxInspected is how many of them may be inspected TLS, which has buffers of its own.
-	maxInspected = 512
-	// maxMultiplexed is how many of those may speak HTTP/2, of which a client needs one for each host.
-	maxMultiplexed = 128
-	// maxLargeHeads is how many connections may hold a buffer of maxHead bytes at once.
-	maxLargeHeads = 128
 	// openingTimeout is the time to send a first request head or a hello. Browsers connect some
 	// seconds before they have a request, and web servers commonly give them a minute.
 	openingTimeout = time.Minute
@@ -30,21 +26,17 @@ type Relay struct {
 	openingTimeout time.Duration  // zero means the constant
 	roots          *x509.CertPool // nil means the machine's
 
-	arrivals         atomic.Uint64 // connections so far: the clock by which the quietest is found
-	rechecks         atomic.Uint64
-	streams          atomic.Int32 // open requests of HTTP/2
-	wideStreams      atomic.Int32
-	multiplexerDials atomic.Uint32
-	serving          sync.WaitGroup
-	pool             pool
+	rechecks  atomic.Uint64
+	streams   atomic.Int32 // open requests of HTTP/2
+	serving   sync.WaitGroup
+	pool      pool
+	budget    budget
+	allowance h2.Allowance
 
 	mu           sync.Mutex
 	closed       bool
 	sessions     map[*session]struct{}
-	inspected    map[*session]struct{}
-	multiplexed  map[*session]struct{}
 	sessionCache tls.ClientSessionCache
-	large        map[*stream]*session // those that hold a large buffer
 }
 
 // Serve relays one connection until it ends, and closes it. The client, and what o.Dial
@@ -57,6 +49,7 @@ func (r *Relay) Serve(client net.Conn, o Origin) {
 	evicted, admitted := r.admit(s)
 	if !admitted {
 		s.reset()
+		s.client.close()
 		return
 	}
 	defer r.release(s)
@@ -113,14 +106,14 @@ func (r *Relay) admit(s *session) (evicted *session, admitted bool) {
 		return nil, false
 	}
 	if r.sessions == nil {
-		r.sessions, r.large = map[*session]struct{}{}, map[*stream]*session{}
+		r.sessions, r.budget.turn = map[*session]struct{}{}, make(chan struct{}, 1)
 		r.sessionCache = tls.NewLRUClientSessionCache(0)
 	}
 	if len(r.sessions) >= maxConnections {
 		evicted = mostExpendable(r.sessions)
-		r.forget(evicted)
+		delete(r.sessions, evicted)
 	}
-	s.lastHeard.Store(r.arrivals.Add(1))
+	s.heard()
 	r.sessions[s] = struct{}{}
 	r.serving.Add(1)
 	return evicted, true
@@ -128,80 +121,8 @@ func (r *Relay) admit(s *session) (evicted *session, admitted bool) {
 
 func (r *Relay) release(s *session) {
 	r.mu.Lock()
-	r.forget(s)
-	r.mu.Unlock()
-	r.serving.Done()
-}
-
-// mostExpendable prefers an idle connection, unless those are so few that they are likely to be
-// newcomers whose request has not been read yet.
-func mostExpendable(sessions map[*session]struct{}) *session {
-	var quietest, quietestIdle *session
-	idle := 0
-	for s := range sessions {
-		quietest = quieter(quietest, s)
-		if s.inflight.idle() {
-			quietestIdle = quieter(quietestIdle, s)
-			idle++
-		}
-	}
-	if idle >= len(sessions)/8 {
-		return quietestIdle
-	}
-	return quietest
-}
-
-func quieter(best, other *session) *session {
-	if best == nil || other.lastHeard.Load() < best.lastHeard.Load() {
-		return other
-	}
-	return best
-}
-
-// hold adds s to a class of costly sessions, at the cost of another if there are too many.
-func (r *Relay) hold(class *map[*session]struct{}, limit int, s *session) {
-	var evicted *session
-	r.mu.Lock()
-	if *class == nil {
-		*class = map[*session]struct{}{}
-	} else if len(*class) >= limit {
-		evicted = mostExpendable(*class)
-		r.forget(evicted)
-	}
-	(*class)[s] = struct{}{}
-	r.mu.Unlock()
-	if evicted != nil {
-		evicted.reset()
-	}
-}
-
-// holdLarge accounts for a large buffer, at the cost of the quietest holder if there are too many.
-func (r *Relay) holdLarge(holder *stream, s *session) {
-	var evicted *session
-	r.mu.Lock()
-	if len(r.large) >= maxLargeHeads {
-		for _, other := range r.large {
-			evicted = quieter(evicted, other)
-		}
-		r.forget(evicted)
-	}
-	r.large[holder] = s
-	r.mu.Unlock()
-	if evicted != nil {
-		evicted.reset()
-	}
-}
-
-func (r *Relay) dropLarge(holder *stream) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	delete(r.large, holder)
-}
-
-func (r *Relay) forget(s *session) {
 	delete(r.sessions, s)
-	delete(r.inspected, s)
-	delete(r.multiplexed, s)
-	delete(r.large, &s.up)
-	delete(r.large, &s.down)
+	r.mu.Unlock()
+	close(s.ended)
+	r.serving.Done()
 }

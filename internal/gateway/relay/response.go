@@ -32,8 +32,9 @@ type responseHead struct {
 	last   bool // the relay has told the client that its connection will close
 }
 
-func (h *responseHead) leavesConnectionClean() bool {
-	return !h.http10 && !h.closes && !h.stateful && !h.tunnel && h.body.length != untilClose
+// keepsConnection reports whether another request can follow the response.
+func (h *responseHead) keepsConnection() bool {
+	return !h.http10 && !h.closes && !h.tunnel && h.body.length != untilClose
 }
 
 // forwardResponse passes the whole answer to one request, with any interim responses, and returns
@@ -41,7 +42,7 @@ func (h *responseHead) leavesConnectionClean() bool {
 func forwardResponse(in *stream, to exchange) (h responseHead, err error) {
 	for h.status < http.StatusOK && !h.tunnel {
 		h = responseHead{}
-		if err := h.read(in, to); err != nil {
+		if err := h.read(in, to.last || to.filter != nil, to.filter != nil); err != nil {
 			return h, err
 		}
 		if err := h.settleFraming(to); err != nil {
@@ -80,8 +81,7 @@ func (h *responseHead) settleFraming(to exchange) error {
 
 // read holds a head back if it may have to change. Any other passes line by line, so its size is
 // not limited.
-func (h *responseHead) read(in *stream, to exchange) error {
-	mayChange := to.last || to.filter != nil
+func (h *responseHead) read(in *stream, mayChange, noteCoding bool) error {
 	if mayChange {
 		if err := in.flush(); err != nil {
 			return err
@@ -101,7 +101,7 @@ func (h *responseHead) read(in *stream, to exchange) error {
 		case h.status == 0:
 			err = h.parseStatusLine(line)
 		case len(line) > 0:
-			err = h.parseFieldLine(line, to.filter != nil)
+			err = h.parseFieldLine(line, noteCoding)
 		default:
 			return nil
 		}

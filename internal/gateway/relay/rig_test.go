@@ -76,6 +76,9 @@ func newRig(t *testing.T, options ...func(*rig)) *rig {
 		r.back.Close()
 		r.relay.Close()
 		goleak.VerifyNone(t, before)
+		if spent := r.relay.budget.spent.Load(); spent != 0 {
+			t.Errorf("%d bytes of the budget were not given back", spent)
+		}
 	})
 	return r
 }

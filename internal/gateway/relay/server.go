@@ -30,7 +30,7 @@ func (s *session) dial(r Request) error {
 		return nil
 	}
 	since := s.relay.rechecks.Load()
-	server, err := s.connect(r, "http/1.1")
+	server, err := s.connect(s.ctx, r, &s.client.account, "http/1.1")
 	if err != nil {
 		return err
 	}
@@ -54,6 +54,7 @@ func (s *session) adopt(server *link, r Request) error {
 	s.server, s.key, s.up.to = server, s.keyFor(r, false), server
 	s.down.attach(server, s)
 	server.meter.Store(s.tally.meter)
+	s.client.setAside(0)
 	return nil
 }
 
@@ -61,12 +62,8 @@ func (s *session) adopt(server *link, r Request) error {
 // if it must be sent again on a new one. The request must therefore be safe to repeat.
 func (s *session) sendOnBorrowed(request []byte, r Request) bool {
 	since := s.relay.rechecks.Load()
-	server, _ := s.relay.pool.take(s.keyFor(r, false)).(*link)
-	if server == nil {
-		return false
-	}
-	if !s.mayBorrow(r, server) || !server.isQuiet() || s.adopt(server, r) != nil {
-		server.close()
+	server := s.borrow(r, false)
+	if server == nil || s.adopt(server, r) != nil {
 		return false
 	}
 	err := errRefused
@@ -87,6 +84,19 @@ func (s *session) sendOnBorrowed(request []byte, r Request) bool {
 	}
 	s.answering.Go(s.answer)
 	return true
+}
+
+// borrow returns an idle connection of an earlier client that can serve r, or nil.
+func (s *session) borrow(r Request, http2 bool) *link {
+	if !s.mayShare() {
+		return nil
+	}
+	server := s.relay.pool.take(s.keyFor(r, http2))
+	if server != nil && (!s.mayBorrow(r, server) || !server.isReady()) {
+		server.close()
+		return nil
+	}
+	return server
 }
 
 // mayBorrow reports whether this client's request could have gone to the same address.
@@ -120,7 +130,6 @@ func (s *session) releaseServer() {
 	switch server := s.recallServer(); {
 	case server == nil:
 	case s.mayShare() && s.inflight.reusable() && s.ctx.Err() == nil:
-		server.meter.Store(nil)
 		s.relay.pool.put(s.key, server)
 	default:
 		server.close()

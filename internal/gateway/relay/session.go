@@ -26,7 +26,10 @@ type session struct {
 	origin    Origin
 	ctx       context.Context
 	cancel    context.CancelFunc
-	lastHeard atomic.Uint64 // by Relay.arrivals
+	ended     chan struct{} // closed once the session has freed its memory
+	lastHeard atomic.Int64  // by clock
+	queued    atomic.Bool   // it waits for room in the budget
+	reserved  bool          // it has been given room
 	inflight  inflight
 	tally     tally
 
@@ -40,6 +43,8 @@ type session struct {
 	connectHead []byte  // the CONNECT that opens another tunnel like the session's own
 	key         poolKey // what the server connection is for
 
+	headCost, pipelineCost int // the most memory that one examined head, and the unanswered requests, have taken
+
 	frames func(server io.Writer, client io.Reader) error // carries what follows an upgrade, if set
 
 	mu          sync.Mutex
@@ -49,11 +54,11 @@ type session struct {
 }
 
 func newSession(r *Relay, conn net.Conn, o Origin) (*session, error) {
-	client, err := newLink(conn)
+	client, err := r.newLink(conn)
 	if err != nil {
 		return nil, err
 	}
-	s := &session{relay: r, origin: o, client: client}
+	s := &session{relay: r, origin: o, client: client, ended: make(chan struct{})}
 	s.inflight.changed.L = &s.inflight.mu
 	s.tally.count, s.tally.meter = o.Count, &meter{}
 	s.up.attach(client, s)
@@ -62,13 +67,16 @@ func newSession(r *Relay, conn net.Conn, o Origin) (*session, error) {
 	return s, nil
 }
 
-func (s *session) heard() { s.lastHeard.Store(s.relay.arrivals.Load()) }
+func (s *session) heard() { s.lastHeard.Store(int64(clock())) }
 
 func (s *session) isInspected() bool { return s.hello != Request{} }
 
 // run carries the client's direction, and returns when both have ended.
 func (s *session) run() {
 	defer s.cancel()
+	if s.origin.Inspected { // a connection waits at the least cost before any of it is read
+		_ = s.reserveInspection() // after an error the first read fails too
+	}
 	err := s.serve(s.firstLeg())
 	s.up.releaseBuffer()
 	if s.mayShare() && s.inflight.reusable() {

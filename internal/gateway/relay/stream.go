@@ -9,23 +9,10 @@ import (
 	"sync"
 )
 
-const (
-	bufferSize = 8 << 10
-	// recordSize is the most that one TLS record carries.
-	recordSize = 16 << 10
-	// maxHead is the limit on a request line with its header fields.
-	maxHead = 64 << 10
-	// untilClose is the length of what only the end of the connection ends.
-	untilClose = math.MaxInt64
-)
+// untilClose is the length of what only the end of the connection ends.
+const untilClose = math.MaxInt64
 
-var (
-	smallBuffers  = sync.Pool{New: func() any { return new([bufferSize]byte) }}
-	recordBuffers = sync.Pool{New: func() any { return new([recordSize]byte) }}
-	largeBuffers  = sync.Pool{New: func() any { return new([maxHead]byte) }}
-
-	errUndeliverable = errors.New("the receiver has gone")
-)
+var errUndeliverable = errors.New("the receiver has gone")
 
 // stream is one direction of a connection. No byte leaves it until it has been passed, and
 // passed bytes leave before it waits for more.
@@ -34,6 +21,10 @@ type stream struct {
 	to           io.Writer
 	owner        *session
 	whenReadable func(fd uintptr) bool
+
+	pooled *[]byte // the buffer, as it goes back
+	pool   *sync.Pool
+	size   int // of the next buffer to take
 
 	buf            []byte
 	sent, pos, end int    // buf[sent:pos] is passed, and buf[pos:end] is unread
@@ -48,6 +39,14 @@ type stream struct {
 func (s *stream) attach(from *link, owner *session) {
 	s.releaseBuffer()
 	s.from, s.owner, s.whenReadable, s.err = from, owner, s.tryRead, nil
+	switch {
+	case from.tls != nil:
+		s.size = recordSize
+	case from == owner.client:
+		s.size = requestSize
+	default:
+		s.size = bulkSize
+	}
 }
 
 // unread is valid until the stream next waits.
@@ -90,10 +89,7 @@ func (s *stream) Write(data []byte) (int, error) {
 
 // Read takes bytes out of the stream without passing them.
 func (s *stream) Read(into []byte) (int, error) {
-	if err := s.flush(); err != nil {
-		return 0, err
-	}
-	if _, err := s.peek(1); err != nil {
+	if err := s.await(); err != nil {
 		return 0, err
 	}
 	n := copy(into, s.unread())
@@ -101,12 +97,32 @@ func (s *stream) Read(into []byte) (int, error) {
 	return n, nil
 }
 
-// fill waits for the source, and adds to the buffer or sets s.queued. Callers keep what is unread
-// below maxHead.
+// discard drops all that the source still sends, and returns what ended it.
+func (s *stream) discard() error {
+	for {
+		if err := s.await(); err != nil {
+			return err
+		}
+		s.skip(len(s.unread()))
+	}
+}
+
+// await sends what was passed, and waits until something is unread.
+func (s *stream) await() error {
+	if err := s.flush(); err != nil {
+		return err
+	}
+	_, err := s.peek(1)
+	return err
+}
+
+// fill waits for the source, and adds to the buffer or sets s.queued, unless memory is short. Callers
+// keep what is unread below maxHead.
 func (s *stream) fill() error {
 	if err := s.flush(); err != nil || s.err != nil {
 		return cmp.Or(err, s.err)
 	}
+	s.from.pause()
 	s.makeRoom()
 	before := s.end
 	if err := s.from.raw.Read(s.whenReadable); err != nil {
@@ -122,16 +138,17 @@ func (s *stream) fill() error {
 // tryRead returns false to wait for more. It gives an empty buffer back first, so that a silent
 // connection holds none.
 func (s *stream) tryRead(fd uintptr) (done bool) {
+	if s.from.mustPause() {
+		return true
+	}
 	if s.mayQueue {
-		if n := queued(fd); n >= bufferSize {
+		if n := queued(fd); n >= bulkSize {
 			s.queued = n
 			return true
 		}
 	}
-	if s.buf == nil && s.from.tls != nil {
-		s.buf = recordBuffers.Get().(*[recordSize]byte)[:]
-	} else if s.buf == nil {
-		s.buf = smallBuffers.Get().(*[bufferSize]byte)[:]
+	if s.buf == nil {
+		s.use(takeBuffer(s.size))
 	}
 	n, err := s.from.poll(fd, s.buf[s.end:])
 	if s.end += n; !errors.Is(err, errNothingYet) {
@@ -146,32 +163,42 @@ func (s *stream) tryRead(fd uintptr) (done bool) {
 
 func (s *stream) makeRoom() {
 	unread := s.unread()
+	if s.end == requestSize { // this client sends more than short requests
+		s.size = max(s.size, bulkSize)
+	}
 	switch {
-	case len(unread) == 0 && len(s.buf) == maxHead:
+	case len(unread) == 0 && len(s.buf) != s.size:
 		s.releaseBuffer()
 	case len(unread) > 0 && len(unread) == len(s.buf):
-		s.owner.relay.holdLarge(s, s.owner)
-		large := largeBuffers.Get().(*[maxHead]byte)[:]
-		copy(large, unread)
+		larger, pool := takeBuffer(len(s.buf) + 1)
+		copy(*larger, unread)
 		s.releaseBuffer()
-		s.buf = large
+		s.use(larger, pool)
 	case s.pos > 0:
 		copy(s.buf, unread)
 	}
 	s.sent, s.pos, s.end = 0, 0, len(unread)
 }
 
-func (s *stream) releaseBuffer() {
-	switch len(s.buf) {
-	case bufferSize:
-		smallBuffers.Put((*[bufferSize]byte)(s.buf))
-	case recordSize:
-		recordBuffers.Put((*[recordSize]byte)(s.buf))
-	case maxHead:
-		largeBuffers.Put((*[maxHead]byte)(s.buf))
-		s.owner.relay.dropLarge(s)
+// memory is the account of the stream's session. A replay has none.
+func (s *stream) memory() *account {
+	if s.owner == nil {
+		return nil
 	}
-	s.buf, s.sent, s.pos, s.end = nil, 0, 0, 0
+	return &s.owner.client.account
+}
+
+func (s *stream) use(buffer *[]byte, pool *sync.Pool) {
+	s.buf, s.pooled, s.pool = *buffer, buffer, pool
+	s.memory().Hold(len(s.buf))
+}
+
+func (s *stream) releaseBuffer() {
+	if s.pooled != nil {
+		s.memory().Hold(-len(s.buf))
+		s.pool.Put(s.pooled)
+	}
+	s.buf, s.pooled, s.sent, s.pos, s.end = nil, nil, 0, 0, 0
 }
 
 // peek waits until n bytes are unread, and returns them.
@@ -211,7 +238,7 @@ func (s *stream) forward(n int64) error {
 		if n -= buffered; n == 0 {
 			return nil
 		}
-		s.mayQueue = n >= bufferSize && (bulk || s.end >= bufferSize) && s.err == nil && s.from.tls == nil
+		s.mayQueue = n >= bulkSize && (bulk || s.end >= bulkSize) && s.err == nil && s.from.tls == nil
 		err := s.fill()
 		queued := min(n, s.queued)
 		s.mayQueue, s.queued = false, 0

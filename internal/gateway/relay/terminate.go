@@ -1,7 +1,6 @@
 package relay
 
 import (
-	"bytes"
 	"crypto/tls"
 	"errors"
 	"io"
@@ -26,10 +25,11 @@ func (s *session) terminate(hello Request, rechecks uint64) error {
 	if err := s.setTunnelAside(); err != nil {
 		return err
 	}
-	s.relay.hold(&s.relay.inspected, maxInspected, s)
-	s.hello, s.client.early = hello, bytes.Clone(s.up.unread())
+	if err := s.reserveInspection(); err != nil {
+		return err
+	}
+	s.hello, s.client.tls = hello, tls.Server(s.client.startTLS(s.up.unread()), config)
 	s.up.attach(s.client, s)
-	s.client.tls = tls.Server(s.client.wire(), config)
 	before := s.client.sent
 	if err := s.client.tls.Handshake(); err != nil {
 		if sawCertificate := s.client.sent-before > alertSize; sawCertificate {

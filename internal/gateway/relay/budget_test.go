@@ -1,0 +1,81 @@
+package relay
+
+import (
+	"bytes"
+	"crypto/tls"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/egressd/egressd/tests/lab"
+)
+
+func TestBurstPastTheBudgetIsQueuedAndLosesNothing(t *testing.T) {
+	const requests = 500
+	page := bytes.Repeat([]byte("x"), 100_000)
+	for name, clients := range map[string]int{"HTTP/1.1": requests, "HTTP/2 to HTTP/1.1": 5} {
+		r := newInspected(t, routes[name])
+		r.web.HandleFunc("/", func(w http.ResponseWriter, request *http.Request) {
+			_, _ = io.Copy(io.Discard, request.Body)
+			_, _ = w.Write(page)
+		})
+		var done sync.WaitGroup
+		for range clients {
+			transport := r.transport.Clone()
+			transport.TLSClientConfig.NextProtos, transport.MaxConnsPerHost, transport.MaxIdleConnsPerHost = nil, 1, -min(1, clients/requests)
+			defer transport.CloseIdleConnections()
+			for range min(100, requests/clients) {
+				done.Go(func() {
+					response, err := (&http.Client{Transport: transport}).Post("https://good.test/", "", bytes.NewReader(page))
+					if err == nil {
+						defer response.Body.Close()
+						_, err = io.Copy(io.Discard, response.Body)
+					}
+					if err != nil {
+						t.Errorf("%s: %v", name, err)
+					}
+				})
+			}
+		}
+		done.Wait()
+	}
+}
+
+type helloRecorder struct {
+	net.Conn
+	to io.Writer
+}
+
+func (h helloRecorder) Write(data []byte) (int, error) { return h.to.Write(data) }
+func (helloRecorder) Read([]byte) (int, error)         { return 0, io.EOF }
+
+// A handshake message may be 256 KiB long, and TLS holds it until it is whole.
+func TestUnfinishedHandshakeMessagesCountAgainstTheBudget(t *testing.T) {
+	r := newInspected(t, routes["HTTP/1.1"])
+	client := r.connect()
+	var hello bytes.Buffer
+	_ = tls.Client(helloRecorder{to: &hello}, &tls.Config{ServerName: "good.test", MaxVersion: tls.VersionTLS12}).Handshake()
+	client.send(hello.String())
+	client.send("\x16\x03\x03\x00\x04\x0b\x03\xff\x00" + strings.Repeat("\x16\x03\x03\x40\x00"+strings.Repeat("a", recordSize), 15))
+	eventually(t, "the message to be declared", func() bool { return r.relay.budget.spent.Load() > 15*recordSize })
+}
+
+func TestUnreadDownloadsStayWithinTheBudget(t *testing.T) {
+	r := newInspected(t, routes["HTTP/2"])
+	r.web.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.Copy(w, lab.Pattern(1<<30)) })
+	r.transport.HTTP2 = &http.HTTP2Config{MaxReceiveBufferPerStream: 64 << 10}
+	var downloads []io.Reader
+	for range 100 {
+		downloads = append(downloads, r.open(http.MethodGet, "/", nil))
+	}
+	for _, download := range downloads {
+		_, err := io.CopyN(io.Discard, download, 500_000)
+		must(t, err)
+	}
+	if spent := r.relay.budget.spent.Load(); spent < 1<<20 || spent > softBudget {
+		t.Errorf("they hold %d bytes", spent)
+	}
+}
