@@ -39,7 +39,8 @@ func startInit(group cgroup.Group) (*Init, error) {
 	if found, _ := identify(int(dir.Fd()), ""); found.inode != group.ID {
 		return nil, errors.New("the cgroup was replaced, and the new one may have no guard")
 	}
-	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	// A blocking read would hold one of Go's processors, for up to 10 ms in a process that has been idle.
+	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return nil, err
 	}
