@@ -13,6 +13,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/egressd/egressd/internal/advice"
+	"github.com/egressd/egressd/internal/config"
 	"github.com/egressd/egressd/internal/control"
 	"github.com/egressd/egressd/internal/daemon"
 	"github.com/egressd/egressd/internal/doctor"
@@ -38,6 +39,7 @@ func (f *attachFlags) serve(o guard.Options, printer *advice.Printer, scrapes ne
 	if err != nil {
 		return false, err
 	}
+	o.Loaded = config.Loaded{} // it may be large, and a reload replaces it
 	f.succession.Report(nil)
 	if err := slice.Protect(o.Group); err != nil {
 		o.Log.Warn().Msgf("if the slice is stopped and started, it will be unguarded for a moment: %v", err)

@@ -19,9 +19,10 @@ const (
 )
 
 // The collector runs only as the heap grows, so a daemon that has gone quiet would keep its garbage for
-// minutes. It is quiet if it allocates less than quietBytes between two reviews.
+// minutes. It has gone quiet if, of all that it has allocated since it last gave memory back, less than
+// one part in quietRatio came after the last review.
 const (
-	quietBytes     = 256 << 10
+	quietRatio     = 10
 	worthReleasing = 2 << 20
 )
 
@@ -45,7 +46,7 @@ func (m *memory) lift() (done func()) {
 func (m *memory) review() {
 	m.adjust(0)
 	allocated := sumOf("/gc/heap/allocs:bytes")
-	if allocated-m.reviewed < quietBytes && allocated-m.released > worthReleasing {
+	if garbage := allocated - m.released; garbage > max(worthReleasing, quietRatio*(allocated-m.reviewed)) {
 		debug.FreeOSMemory()
 		m.released = allocated
 	}

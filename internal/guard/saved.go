@@ -35,7 +35,7 @@ type savedRule struct {
 func (g *Guard) toSaved(d desiredState) savedState {
 	saved := savedState{Supplied: g.options.Supplied}
 	if !saved.Supplied {
-		saved.Sources = &d.sources
+		saved.Sources = new(d.sources) // a pointer into d would keep all its rules alive
 	}
 	for _, rule := range d.temporary {
 		saved.Temporary = append(saved.Temporary, savedRule{rule.String(), rule.Until})

@@ -33,7 +33,7 @@ func New(o Options, process Process) (*Guard, error) {
 	g := &Guard{options: o, process: process, entry: registry.Entry{Name: o.Group.Name}, newDeadline: make(chan struct{}, 1)}
 	g.options.Loaded = config.Loaded{} // it may be large, and a reload replaces it
 	g.options.DNS.Texts = g.tellWhy
-	g.group.Store(&o.Group)
+	g.group.Store(new(o.Group))
 	g.upkeep, g.endUpkeep = context.WithCancel(context.Background())
 	g.planChores()
 	if len(o.Sources.Files) > 0 {

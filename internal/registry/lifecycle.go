@@ -104,6 +104,10 @@ func Attach(kernel *loader.Guard, programs *loader.Programs, group cgroup.Group)
 		_ = sockets.EndUnsettled(kernel) // of the cgroup before; the new one must be guarded in any case
 	}
 	return programs.Attach(group.Path, group.ID, func() error {
+		// A run has made no socket yet. One that it inherits must get no state, which recycling would keep.
+		if group.IsRun() {
+			return nil
+		}
 		pids, err := group.Procs()
 		sockets.AdoptOlder(kernel, pids)
 		return err
