@@ -69,7 +69,7 @@ func measureMemory(b *bed) result {
 	for i, flood := range inspectedFloods {
 		guard := b.Cgroup(fmt.Sprintf("inspected%d.slice", i)).Attach(inspecting)
 		client := b.startClient(guard.Cgroup)
-		for _, kind := range []traffic.Kind{traffic.UnreadDownloads, traffic.UnreadUploads, traffic.LargeHeads} {
+		for _, kind := range []traffic.Kind{traffic.UnreadDownloads, traffic.UnreadUploads, traffic.SlowForms, traffic.LargeHeads} {
 			job := siteJob(kind, flood.port, time.Duration(rounds(3))*time.Second)
 			job.Sockets, job.Streams = flood.sockets, flood.streams
 			client.do(job)

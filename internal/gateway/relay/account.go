@@ -62,6 +62,12 @@ func (a *account) raise(peak *int, bytes int) {
 	}
 }
 
+func (a *account) holding() int {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.held
+}
+
 // mustPause reports whether reading more would take memory that the relay does not have.
 func (a *account) mustPause() bool { return a.relay.isOverspent() && !a.ending.Load() }
 
@@ -70,6 +76,17 @@ func (a *account) pause() {
 	for a.mustPause() {
 		time.Sleep(budgetPoll)
 	}
+}
+
+// holdWhenFree is Hold for memory that a response can wait for, while others finish and free theirs.
+func (a *account) holdWhenFree(bytes int) {
+	const limit = (softBudget + hardBudget) / 2
+	for since := clock(); a != nil && a.relay.budget.spent.Load()+int64(bytes) > limit; time.Sleep(budgetPoll) {
+		if a.ending.Load() || clock()-since > stalledPatience {
+			break
+		}
+	}
+	a.Hold(bytes)
 }
 
 // settle gives back all that is held, and ignores what is declared later.

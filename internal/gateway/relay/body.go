@@ -185,6 +185,9 @@ func (r *bodyReader) nextChunk() error {
 		if r.trailers = append(append(r.trailers, line...), crlf...); len(r.trailers) > maxHead {
 			return errTooLong
 		}
+		if from := r.in.from; from != nil {
+			from.raise(&from.trailersCost, cap(r.trailers))
+		}
 	}
 	return nil
 }

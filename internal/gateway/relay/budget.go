@@ -12,7 +12,7 @@ const (
 	// softBudget is the point past which new inspected connections wait for room. A burst of honest
 	// work is thus queued, and loses nothing.
 	softBudget = 16 << 20
-	// hardBudget is the point past which all reading pauses, and connections are ended.
+	// hardBudget is the point past which all reading pauses. If that does not help, connections are ended.
 	hardBudget = 23 << 20
 	// inspectionCost is set aside for an inspected connection until it has one to its server.
 	inspectionCost = 2 * serverCost
@@ -20,6 +20,8 @@ const (
 	serverCost = 60 << 10
 	budgetPoll = 5 * time.Millisecond
 
+	// drainPatience is how long slow readers have to bring the relay back under the hard budget.
+	drainPatience = 2 * time.Second
 	// idlePatience is how long a connection may be idle before one that waits for room ends it.
 	idlePatience = time.Second
 	// stalledPatience is how long one waits for room before it ends others that have not moved for as long.
@@ -30,6 +32,7 @@ const (
 type budget struct {
 	spent    atomic.Int64
 	shedding atomic.Bool
+	lastShed time.Duration // by clock, or zero; guarded by shedding
 	turn     chan struct{} // held by the first of those that wait for room
 }
 
@@ -41,14 +44,24 @@ func (r *Relay) spend(bytes int) {
 	}
 }
 
-// shed ends connections until the rest fit the hard budget. Those in the pool go first.
+// shed brings the relay back under the hard budget. It closes the pool's connections first, and waits
+// for the others to drain unless that has lately been in vain.
 func (r *Relay) shed() {
-	for r.isOverspent() && (r.pool.dropOldest() || r.evict(mostExpendable)) { //nolint:revive // the condition does the work
+	deadline := clock()
+	if r.budget.lastShed == 0 || deadline-r.budget.lastShed > stalledPatience {
+		deadline += drainPatience
+	}
+	for r.isOverspent() {
+		switch {
+		case r.pool.dropOldest():
+		case clock() >= deadline && r.evict(costlyAndExpendable):
+			r.budget.lastShed = clock()
+		default:
+			time.Sleep(budgetPoll)
+		}
 	}
 	r.budget.shedding.Store(false)
-	if r.isOverspent() { // what is left is about to end, or came too late for the loop
-		time.AfterFunc(budgetPoll, func() { r.spend(0) })
-	}
+	r.spend(0) // more may have been taken since the last look
 }
 
 // reserve sets cost aside on an account once that fits the soft budget, in order of arrival. It
@@ -81,73 +94,6 @@ func (r *Relay) reserve(ctx context.Context, on *account, cost int, giveUp <-cha
 	on.setAside(cost)
 	return true
 }
-
-// evict resets the session that choose returns, and gives it a moment to free its memory. It reports
-// false if there is none.
-func (r *Relay) evict(choose func(map[*session]struct{}) *session) bool {
-	r.mu.Lock()
-	evicted := choose(r.sessions)
-	delete(r.sessions, evicted)
-	r.mu.Unlock()
-	if evicted == nil {
-		return false
-	}
-	evicted.reset()
-	select {
-	case <-evicted.ended:
-	case <-time.After(10 * budgetPoll):
-	}
-	return true
-}
-
-// mostExpendable prefers an idle connection, unless those are so few that they are likely to be
-// newcomers whose request has not been read yet.
-func mostExpendable(sessions map[*session]struct{}) *session {
-	var quietest, quietestIdle *session
-	idle := 0
-	for s := range sessions {
-		quietest = quieter(quietest, s)
-		if s.inflight.idle() {
-			quietestIdle = quieter(quietestIdle, s)
-			idle++
-		}
-	}
-	if idle > len(sessions)/8 {
-		return quietestIdle
-	}
-	return quietest
-}
-
-// abandoned returns a connection that its client seems to have no use for, or nil.
-func abandoned(sessions map[*session]struct{}, orStalled bool) *session {
-	var idle, stalled *session
-	now := clock()
-	for s := range sessions {
-		switch silence := now - time.Duration(s.lastHeard.Load()); {
-		case silence < idlePatience, s.queued.Load():
-		case s.inflight.betweenRequests():
-			idle = quieter(idle, s)
-		case orStalled && silence >= stalledPatience:
-			stalled = quieter(stalled, s)
-		}
-	}
-	if idle != nil {
-		return idle
-	}
-	return stalled
-}
-
-func quieter(best, other *session) *session {
-	if best == nil || other.lastHeard.Load() < best.lastHeard.Load() {
-		return other
-	}
-	return best
-}
-
-var started = time.Now()
-
-// clock is a monotonic time that fits an atomic integer.
-func clock() time.Duration { return time.Since(started) }
 
 // reserveInspection waits until the relay has room to inspect the session, unless it has done so already.
 func (s *session) reserveInspection() error {

@@ -79,3 +79,40 @@ func TestUnreadDownloadsStayWithinTheBudget(t *testing.T) {
 		t.Errorf("they hold %d bytes", spent)
 	}
 }
+
+func TestUploadThatIsBeingReadOutlastsIdleConnections(t *testing.T) {
+	r := newInspected(t, routes["HTTP/1.1"])
+	upload, feed := io.Pipe()
+	answered := make(chan error)
+	go func() {
+		response, err := r.send(http.MethodPost, "/read", upload, "Expect", "100-continue")
+		if err == nil {
+			response.Body.Close()
+		}
+		answered <- err
+	}()
+	_, _ = io.WriteString(feed, "the client sends this once the body is being read")
+	idle := r.connect()
+	eventually(t, "the idle connection", func() bool { return len(r.relay.snapshot()) == 2 })
+	r.relay.evict(mostExpendable)
+	idle.expectReset()
+	feed.Close()
+	must(t, <-answered)
+}
+
+func TestOnlyALastingShortageEndsTheCostlyConnection(t *testing.T) {
+	r := newRig(t)
+	costly, costlyServer := r.open(get)
+	memory := r.relay.snapshot()[0].client
+	cheap, cheapServer := r.open(get)
+
+	memory.Hold(hardBudget)
+	costlyServer.send(endless)
+	eventually(t, "the shortage to be noticed", r.relay.budget.shedding.Load)
+	memory.Hold(-hardBudget)
+	costly.expect(endless)
+
+	memory.Hold(hardBudget)
+	costly.expectReset()
+	cheapServer.deliver(ok, cheap)
+}

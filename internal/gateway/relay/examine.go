@@ -27,7 +27,9 @@ func (s *session) clear(ctx context.Context, m *Message, presented authority) *C
 		s.origin.Report(asked, Unreadable)
 		return &Clearance{Why: policy.ReasonName.String() + ": " + err.Error()}
 	}
+	s.inflight.examined.Add(1)
 	c := s.origin.Examine(ctx, m)
+	s.inflight.examined.Add(-1)
 	if c.memory = &s.client.account; !c.Passes || !c.readsBody() {
 		return &c
 	}

@@ -28,7 +28,7 @@ func (c *Clearance) readsBody() bool { return c.Secrets != nil || c.Observe != n
 // copyBody sends a response's body on, in any protocol: decoded, observed and without echoes.
 func (c *Clearance) copyBody(w io.Writer, body io.Reader, status int, coding inspect.Coding) error {
 	if cost := coding.Cost(); cost > 0 {
-		c.memory.Hold(cost)
+		c.memory.holdWhenFree(cost)
 		defer c.memory.Hold(-cost)
 	}
 	if c.Observe != nil {

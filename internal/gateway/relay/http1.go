@@ -69,6 +69,7 @@ func (s *session) resolve(l leg, head *requestHead) (Request, error) {
 // serveRequest has one request judged and sends it on, or tells the client why not. It returns the
 // check for the tunnel that a CONNECT may open.
 func (s *session) serveRequest(l leg, head *requestHead, request Request) (policy.Check, error) {
+	s.client.raise(&s.headCost, 2*head.size) // for the copies that edits make, and that of a CONNECT
 	if !s.awaitTurn(head) {
 		return policy.Check{}, errHangUp
 	}

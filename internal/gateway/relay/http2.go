@@ -19,7 +19,7 @@ func (s *session) serveHTTP2() error {
 	s.mu.Lock()
 	s.multiplexer = m
 	s.mu.Unlock()
-	err := h2.Serve(s.ctx, heardLink{s.client, s}, &s.relay.allowance, s.serveStream)
+	err := h2.Serve(heardLink{s.client, s}, &s.relay.allowance, s.serveStream)
 	m.release()
 	if h2.IsFault(err) {
 		return errHangUp // a reset could overtake the frame that names the fault

@@ -1,7 +1,6 @@
 package relay
 
 import (
-	"context"
 	"errors"
 	"io"
 	"net/http"
@@ -56,8 +55,9 @@ func (m *multiplexer) forward(r *streamRequest) (err error) {
 }
 
 func (r *streamRequest) carry(c call) (err error) {
-	keep, uploaded := context.AfterFunc(r.client.Context(), c.abort), true
-	defer func() { c.finish(keep() && uploaded && err == nil) }()
+	uploaded := true
+	r.client.OnCut(c.abort)
+	defer func() { c.finish(r.client.OnCut(nil) && uploaded && err == nil) }()
 	if err := c.sendHead(r); err != nil {
 		return err
 	}

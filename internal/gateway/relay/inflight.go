@@ -3,6 +3,7 @@ package relay
 import (
 	"slices"
 	"sync"
+	"sync/atomic"
 	"unsafe"
 )
 
@@ -25,6 +26,8 @@ type exchange struct {
 
 // inflight is what a connection is serving, and all that its two directions know of each other.
 type inflight struct {
+	examined atomic.Int32 // how many requests are being examined, which can take a whole upload
+
 	mu      sync.Mutex
 	changed sync.Cond
 	pending []exchange            // not yet answered in full, oldest first
@@ -148,7 +151,7 @@ func (f *inflight) openStream(r *Request) {
 func (f *inflight) closeStream(r *Request) { f.update(func() { delete(f.streams, r) }) }
 
 func (f *inflight) idle() bool {
-	return f.holds(func() bool { return len(f.pending) == 0 && len(f.streams) == 0 && !f.raw })
+	return f.examined.Load() == 0 && f.holds(func() bool { return len(f.pending) == 0 && len(f.streams) == 0 && !f.raw })
 }
 
 // betweenRequests is idle for a connection that has had a request.

@@ -45,6 +45,8 @@ type link struct {
 	meter   atomic.Pointer[meter] // counts the bytes, if set
 	ended   bool                  // the end of the TCP stream has been read
 
+	trailersCost int // the most memory that the trailers of one message have taken
+
 	sending      sync.Mutex // guards the rest
 	whenWritable func(fd uintptr) bool
 	unsent       []byte

@@ -43,7 +43,7 @@ type session struct {
 	connectHead []byte  // the CONNECT that opens another tunnel like the session's own
 	key         poolKey // what the server connection is for
 
-	headCost, pipelineCost int // the most memory that one examined head, and the unanswered requests, have taken
+	headCost, pipelineCost int // the most memory that one head, and the unanswered requests, have taken
 
 	frames func(server io.Writer, client io.Reader) error // carries what follows an upgrade, if set
 

@@ -23,6 +23,8 @@ const (
 	UnreadDownloads Kind = "unread-downloads"
 	// UnreadUploads send an endless body that the server does not read.
 	UnreadUploads Kind = "unread-uploads"
+	// SlowForms send 120 KB of a form, which a guard must read whole, and pause before its end.
+	SlowForms Kind = "slow-forms"
 	// LargeHeads ask for pages with 60 KB of header fields.
 	LargeHeads Kind = "large-heads"
 )
@@ -33,6 +35,13 @@ const hoardTime = time.Second
 type zeros struct{}
 
 func (zeros) Read(into []byte) (int, error) { return len(into), nil }
+
+type pause struct{}
+
+func (pause) Read([]byte) (int, error) {
+	time.Sleep(hoardTime)
+	return 0, io.EOF
+}
 
 // hoard keeps Streams requests open on each socket, in HTTP/2. With no Streams it speaks HTTP/1.1.
 func (j Job) hoard() (float64, error) {
@@ -66,17 +75,26 @@ func (j Job) dialForHoarding(ctx context.Context, _, _ string) (net.Conn, error)
 	return (&tls.Dialer{Config: j.tlsConfig(protocol)}).DialContext(ctx, "tcp", j.To.String())
 }
 
-var padding = strings.Repeat("~", 60_000)
+var padding, form = strings.Repeat("~", 60_000), strings.Repeat("note=nothing+to+see&", 6000)
 
 // hoardOne returns 1 if the server answered.
 func (j Job) hoardOne(ctx context.Context, transport http.RoundTripper) int64 {
 	method, body := http.MethodGet, io.Reader(nil)
-	if j.Kind == UnreadUploads {
+	switch j.Kind {
+	case UnreadUploads:
 		method, body = http.MethodPut, zeros{}
+	case SlowForms:
+		method, body = http.MethodPut, io.MultiReader(strings.NewReader(form), pause{})
+	default:
 	}
 	request, _ := http.NewRequestWithContext(ctx, method, fmt.Sprintf("https://%s:%d/%s", j.Name, j.To.Port(), j.Kind), body)
-	if j.Kind == LargeHeads {
+	switch j.Kind {
+	case LargeHeads:
 		request.Header.Set("Padding", padding)
+	case SlowForms:
+		request.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+	default:
+		request.Header.Set("Content-Type", "application/octet-stream")
 	}
 	response, err := transport.RoundTrip(request)
 	if err != nil {

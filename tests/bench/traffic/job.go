@@ -123,7 +123,7 @@ func (j Job) run() (float64, error) {
 		return j.secureStream("download", j.secureDownload)
 	case SecureEvents:
 		return j.secureStream("events", j.secureEvents)
-	case UnreadDownloads, UnreadUploads, LargeHeads:
+	case UnreadDownloads, UnreadUploads, SlowForms, LargeHeads:
 		return j.hoard()
 	case Refusals:
 		return j.refusals()

@@ -50,7 +50,7 @@ func (c *Conn) Reserve(ctx context.Context, memory Memory) *Stream {
 		return nil
 	}
 	c.reserved++
-	return c.newStream(context.Background(), memory)
+	return c.newStream(memory)
 }
 
 // State reports whether the connection has no request, and whether it will take any more.

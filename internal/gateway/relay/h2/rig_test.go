@@ -2,7 +2,6 @@ package h2
 
 import (
 	"bytes"
-	"context"
 	"net"
 	"slices"
 	"sync"
@@ -53,7 +52,7 @@ func newPeer(t *testing.T) *peer {
 func deafClient(t *testing.T, handler Handler) *peer {
 	p := newPeer(t)
 	go func() {
-		_ = Serve(context.Background(), p.transport, &Allowance{}, handler)
+		_ = Serve(p.transport, &Allowance{}, handler)
 		p.transport.Close()
 	}()
 	_ = p.WriteSettings()

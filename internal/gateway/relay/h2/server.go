@@ -1,7 +1,6 @@
 package h2
 
 import (
-	"context"
 	"errors"
 	"io"
 	"net/http"
@@ -36,7 +35,6 @@ type Request struct {
 type Handler func(*Stream, *Request)
 
 type server struct {
-	ctx      context.Context
 	handler  Handler
 	handlers int      // those that have not returned, whether or not their streams are open
 	jobs     chan job // for the workers that have none
@@ -61,9 +59,9 @@ func ReadPreface(r io.Reader) error {
 
 // Serve runs the handler for each request, concurrently. It returns what ended the connection once
 // every handler has returned.
-func Serve(ctx context.Context, t Transport, allowance *Allowance, handler Handler) error {
+func Serve(t Transport, allowance *Allowance, handler Handler) error {
 	c := newConn(t, serverLimits, allowance, "", http2.Setting{ID: http2.SettingMaxConcurrentStreams, Val: MaxStreams})
-	c.server = &server{ctx: ctx, handler: handler, jobs: make(chan job)}
+	c.server = &server{handler: handler, jobs: make(chan job)}
 	err := c.run()
 	close(c.server.jobs)
 	c.mu.Lock()
@@ -97,7 +95,7 @@ func (c *Conn) accept(f *http2.MetaHeadersFrame) error {
 	for c.server.handlers >= MaxStreams {
 		c.changed.Wait()
 	}
-	s := c.newStream(c.server.ctx, c.transport)
+	s := c.newStream(c.transport)
 	s.id, s.gotHead, s.expected = f.StreamID, true, request.Length
 	if f.StreamEnded() {
 		s.gotEnd, s.readErr = true, io.EOF

@@ -1,7 +1,6 @@
 package h2
 
 import (
-	"context"
 	"io"
 	"net"
 	"slices"
@@ -180,7 +179,7 @@ func FuzzServe(f *testing.F) {
 	f.Add("\x00\x00\x06\x01\x04\x00\x00\x00\x01\x83\x87\x84\x5c\x011" + "\x00\x00\x02\x00\x01\x00\x00\x00\x01ab")
 	f.Fuzz(func(t *testing.T, frames string) {
 		const settings = "\x00\x00\x00\x04\x00\x00\x00\x00\x00"
-		_ = Serve(context.Background(), &metered{Conn: recording{Reader: strings.NewReader(settings + frames)}}, &Allowance{}, func(s *Stream, r *Request) {
+		_ = Serve(&metered{Conn: recording{Reader: strings.NewReader(settings + frames)}}, &Allowance{}, func(s *Stream, r *Request) {
 			body, err := io.ReadAll(s)
 			if size := int64(len(body)); r.Length >= 0 && (size > r.Length || size < r.Length && err == nil) {
 				t.Errorf("got %d bytes of %d, and %v", size, r.Length, err)

@@ -23,6 +23,7 @@ type Stream struct {
 	id     uint32 // zero until a client has sent the head
 	ctx    context.Context
 	cancel context.CancelFunc
+	onCut  func()
 
 	arrived         sync.Cond
 	gotHead, gotEnd bool
@@ -44,6 +45,25 @@ type Stream struct {
 
 // Context ends when the stream is cut.
 func (s *Stream) Context() context.Context { return s.ctx }
+
+// OnCut has f run, in a goroutine of its own, once the stream is cut. It is context.AfterFunc without
+// the garbage, for one function at a time. Nil removes it. The result says whether the stream is still whole.
+func (s *Stream) OnCut(f func()) (whole bool) {
+	s.conn.mu.Lock()
+	defer s.conn.mu.Unlock()
+	if s.onCut = f; s.ctx.Err() != nil {
+		s.tellOfCut()
+		return false
+	}
+	return true
+}
+
+func (s *Stream) tellOfCut() {
+	if s.onCut != nil {
+		go s.onCut()
+		s.onCut = nil
+	}
+}
 
 // fill waits until s.rest has bytes.
 func (s *Stream) fill() error {
@@ -146,11 +166,11 @@ func (s *Stream) holdFields(fields []Field) {
 	s.in.memory.Hold(cost)
 }
 
-func (c *Conn) newStream(ctx context.Context, memory Memory) *Stream {
+func (c *Conn) newStream(memory Memory) *Stream {
 	window := c.limits.ownWindow
 	s := &Stream{conn: c, in: buffer{memory: memory}, window: window, credit: window, expected: unknownLength}
 	s.arrived.L = &c.mu
-	s.ctx, s.cancel = context.WithCancel(ctx)
+	s.ctx, s.cancel = context.WithCancel(context.Background())
 	return s
 }
 
@@ -160,6 +180,7 @@ func (s *Stream) fail(cause error) {
 	s.readErr, s.writeErr = cmp.Or(s.readErr, cause), cmp.Or(s.writeErr, cause)
 	s.forget()
 	s.cancel()
+	s.tellOfCut()
 	s.arrived.Broadcast()
 	s.conn.changed.Broadcast()
 }
