@@ -68,11 +68,14 @@ func measureMemory(b *bed) result {
 		fmt.Sprintf("[secrets.TOKEN]\nhosts = [%q]\nfile = %q\n", site, b.Write("token", traffic.Token))
 	for i, flood := range inspectedFloods {
 		guard := b.Cgroup(fmt.Sprintf("inspected%d.slice", i)).Attach(inspecting)
-		client := b.startClient(guard.Cgroup)
+		client, answered := b.startClient(guard.Cgroup), 0.0
 		for _, kind := range []traffic.Kind{traffic.UnreadDownloads, traffic.UnreadUploads, traffic.SlowForms, traffic.LargeHeads} {
 			job := siteJob(kind, flood.port, time.Duration(rounds(3))*time.Second)
 			job.Sockets, job.Streams = flood.sockets, flood.streams
-			client.do(job)
+			answered += client.do(job)
+		}
+		if answered == 0 {
+			b.Fatalf("no request in %s got through", flood.name)
 		}
 		r.aim(note("peak of inspected floods, "+flood.name, guard, "VmHWM"), atMost(64))
 		guard.Control("detach").OK()

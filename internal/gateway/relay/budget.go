@@ -15,7 +15,7 @@ const (
 	// hardBudget is the point past which all reading pauses. If that does not help, connections are ended.
 	hardBudget = 23 << 20
 	// inspectionCost is set aside for an inspected connection until it has one to its server.
-	inspectionCost = 2 * serverCost
+	inspectionCost = 160 << 10
 	// serverCost is set aside for a connection to a server until its TLS handshake is done.
 	serverCost = 60 << 10
 	budgetPoll = 5 * time.Millisecond

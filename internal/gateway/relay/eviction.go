@@ -5,22 +5,34 @@ import (
 	"time"
 )
 
-// evict resets the session that choose returns, and gives it a moment to free its memory. It reports
-// false if there is none.
+// exitPatience is how long an evicted session has to end.
+const exitPatience = 50 * time.Millisecond
+
+// evict ends the session that choose returns, and reports false if there is none.
 func (r *Relay) evict(choose func(map[*session]struct{}) *session) bool {
 	r.mu.Lock()
 	evicted := choose(r.sessions)
-	delete(r.sessions, evicted)
 	r.mu.Unlock()
 	if evicted == nil {
 		return false
 	}
-	evicted.reset()
-	select {
-	case <-evicted.ended:
-	case <-time.After(10 * budgetPoll):
+	if evicted.inflight.betweenRequests() { // a reset would lose what the client has not read yet of its last response
+		_ = evicted.client.conn.CloseRead()
+		evicted.awaitEnd()
 	}
+	evicted.reset()
+	r.mu.Lock()
+	delete(r.sessions, evicted)
+	r.mu.Unlock()
+	evicted.awaitEnd()
 	return true
+}
+
+func (s *session) awaitEnd() {
+	select {
+	case <-s.ended:
+	case <-time.After(exitPatience):
+	}
 }
 
 // mostExpendable prefers an idle connection, unless those are so few that they are likely to be

@@ -22,6 +22,7 @@ import (
 type socket interface {
 	net.Conn
 	syscall.Conn
+	CloseRead() error
 	CloseWrite() error
 	SetLinger(seconds int) error
 }

@@ -85,7 +85,7 @@ func (m *multiplexer) reuse(ctx context.Context) call {
 			continue
 		}
 		for _, server := range shared {
-			if c := m.reserve(ctx, server); c != nil {
+			if c := m.share(ctx, server); c != nil {
 				return c
 			}
 		}
@@ -93,7 +93,8 @@ func (m *multiplexer) reuse(ctx context.Context) call {
 	}
 }
 
-func (m *multiplexer) reserve(ctx context.Context, server *link) call {
+// share starts a call on a connection of HTTP/2, or returns nil if that has no room.
+func (m *multiplexer) share(ctx context.Context, server *link) call {
 	if stream := server.streams.Reserve(ctx, m.session.client); stream != nil {
 		return &http2Call{m, server, stream}
 	}
@@ -154,7 +155,7 @@ func (m *multiplexer) connect(ctx context.Context, reservation *account) (_ call
 	if server.streams == nil {
 		return &http1Call{multiplexer: m, server: server, reused: borrowed}, nil
 	}
-	c := m.reserve(ctx, server)
+	c := m.share(ctx, server)
 	if c == nil {
 		m.drop(server)
 		return nil, h2.ErrRefused

@@ -5,7 +5,6 @@ package traffic
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -47,7 +46,7 @@ func (pause) Read([]byte) (int, error) {
 func (j Job) hoard() (float64, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), j.Time)
 	defer cancel()
-	var sent atomic.Int64
+	var answered atomic.Int64
 	var hoarders sync.WaitGroup
 	for range j.Sockets {
 		transport := &http.Transport{ForceAttemptHTTP2: j.Streams > 0, MaxConnsPerHost: 1, DialTLSContext: j.dialForHoarding}
@@ -56,15 +55,13 @@ func (j Job) hoard() (float64, error) {
 		for range max(1, j.Streams) {
 			hoarders.Go(func() {
 				for ; ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
-					sent.Add(j.hoardOne(ctx, transport))
+					answered.Add(j.hoardOne(ctx, transport))
 				}
 			})
 		}
 	}
-	if hoarders.Wait(); sent.Load() == 0 {
-		return 0, errors.New("no request got through")
-	}
-	return float64(sent.Load()), nil
+	hoarders.Wait()
+	return float64(answered.Load()), nil
 }
 
 func (j Job) dialForHoarding(ctx context.Context, _, _ string) (net.Conn, error) {

@@ -30,8 +30,8 @@ const (
 	maxWindow     = math.MaxInt32
 	tableSize     = 4 << 10
 
-	// connCost is the memory of a connection: two stacks, a frame, and HPACK's two tables.
-	connCost = 48 << 10
+	// connCost is the memory of a connection: the sender's stack, and HPACK's two tables.
+	connCost = 24 << 10
 	// farewellPatience is how long a peer has to take the last frames of a connection.
 	farewellPatience = time.Second
 )

@@ -19,12 +19,16 @@ const (
 
 // receive handles the peer's frames until one is a fault of the whole connection, or none can be read.
 func (c *Conn) receive() error {
-	for sawLongHead := false; ; {
+	for largest, sawLongHead := 0, false; ; {
 		header, err := c.framer.ReadFrameHeader()
 		if errors.Is(err, http2.ErrFrameTooLarge) {
 			return http2.ConnectionError(http2.ErrCodeFrameSize)
 		} else if err != nil {
 			return err
+		}
+		if size := int(header.Length); size > largest { // the Framer keeps a buffer of this size
+			c.transport.Hold(size - largest)
+			largest = size
 		}
 		if header.Type == http2.FrameHeaders && !header.Flags.Has(http2.FlagHeadersEndHeaders) && !sawLongHead {
 			sawLongHead = true

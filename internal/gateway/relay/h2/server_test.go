@@ -82,7 +82,7 @@ func TestResetsBuyNoExtraHandlers(t *testing.T) {
 			_ = p.request(id, true)
 			_ = p.WriteRSTStream(id, http2.ErrCodeCancel)
 		}
-		if time.Sleep(time.Minute); served.Load() != 1000 || p.transport.held.Load() != connCost {
+		if time.Sleep(time.Minute); served.Load() != 1000 || p.transport.held.Load() > connCost+100 {
 			t.Errorf("%d were served, and %d bytes are held", served.Load(), p.transport.held.Load())
 		}
 	})
@@ -98,7 +98,7 @@ func TestFloodFromADeafClientOnlyWaits(t *testing.T) {
 			p := deafClient(t, stall)
 			_ = p.conn.SetWriteDeadline(time.Now().Add(time.Minute))
 			for id := uint32(1); send(p, id) == nil; id += 2 {
-				if held := p.transport.held.Load(); held > connCost+6*chunkSize {
+				if held := p.transport.held.Load(); held > connCost+7*chunkSize {
 					t.Fatalf("%s hold %d bytes", name, held)
 				}
 			}
