@@ -71,8 +71,8 @@ func (a *account) holding() int {
 // mustPause reports whether reading more would take memory that the relay does not have.
 func (a *account) mustPause() bool { return a.relay.isOverspent() && !a.ending.Load() }
 
-// pause waits for the relay to make room.
-func (a *account) pause() {
+// Pause waits for the relay to make room.
+func (a *account) Pause() {
 	for a.mustPause() {
 		time.Sleep(budgetPoll)
 	}

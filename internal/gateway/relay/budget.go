@@ -38,6 +38,9 @@ type budget struct {
 
 func (r *Relay) isOverspent() bool { return r.budget.spent.Load() > hardBudget }
 
+// spareMemory is what may be promised for speed alone. The other half is for what connections need.
+func (r *Relay) spareMemory() int { return int(hardBudget-r.budget.spent.Load()) / 2 }
+
 func (r *Relay) spend(bytes int) {
 	if r.budget.spent.Add(int64(bytes)) > hardBudget && !r.budget.shedding.Swap(true) {
 		go r.shed() // the caller may be inside a read of the very connection that must end

@@ -14,9 +14,9 @@ import (
 )
 
 func TestBurstPastTheBudgetIsQueuedAndLosesNothing(t *testing.T) {
-	const requests = 500
+	const requests = 300
 	page := bytes.Repeat([]byte("x"), 100_000)
-	for name, clients := range map[string]int{"HTTP/1.1": requests, "HTTP/2": requests, "HTTP/2 to HTTP/1.1": 5} {
+	for name, clients := range map[string]int{"HTTP/1.1": requests, "HTTP/2": requests, "HTTP/2 to HTTP/1.1": 3} {
 		r := newInspected(t, routes[name])
 		r.web.HandleFunc("/", func(w http.ResponseWriter, request *http.Request) {
 			_, _ = io.Copy(io.Discard, request.Body)

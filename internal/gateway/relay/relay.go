@@ -107,6 +107,7 @@ func (r *Relay) admit(s *session) (evicted *session, admitted bool) {
 	}
 	if r.sessions == nil {
 		r.sessions, r.budget.turn = map[*session]struct{}{}, make(chan struct{}, 1)
+		r.allowance.Room = r.spareMemory
 		r.sessionCache = tls.NewLRUClientSessionCache(0)
 	}
 	if len(r.sessions) >= maxConnections {

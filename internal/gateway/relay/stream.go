@@ -122,7 +122,7 @@ func (s *stream) fill() error {
 	if err := s.flush(); err != nil || s.err != nil {
 		return cmp.Or(err, s.err)
 	}
-	s.from.pause()
+	s.from.Pause()
 	s.makeRoom()
 	before := s.end
 	if err := s.from.raw.Read(s.whenReadable); err != nil {

@@ -38,7 +38,9 @@ func (l *link) startTLS(early []byte) *wire {
 func (w *wire) Write(data []byte) (int, error) { return w.link.send(data) }
 
 func (w *wire) Read(into []byte) (n int, err error) {
-	w.capacity = max(w.capacity, len(into))
+	if w.capacity = max(w.capacity, len(into)); w.fruitless > w.capacity && !w.polling {
+		w.link.Pause()
+	}
 	if w.ahead.Len() > 0 {
 		n = copy(into, w.ahead.Next(w.advance(w.ahead.Bytes()[:min(w.ahead.Len(), len(into))])))
 	} else {
@@ -57,7 +59,6 @@ func (w *wire) receive(into []byte) (int, error) {
 		return w.link.receive(w.fd, into)
 	}
 	n, err := w.socket.Read(into)
-	w.link.pause()
 	w.link.meter.Load().add(0, int64(n))
 	return n, err
 }

@@ -51,6 +51,8 @@ type Memory interface{ Hold(bytes int) }
 type Transport interface {
 	io.ReadWriteCloser
 	Memory
+	// Pause waits while memory is short.
+	Pause()
 }
 
 // Conn is one end of a connection.
@@ -79,8 +81,7 @@ type Conn struct {
 	peerWindow  int // what each stream may send at first
 	peerStreams int
 
-	received     int  // since the connection's window was last renewed
-	acknowledged bool // the peer has applied our settings
+	received int // since the connection's window was last renewed
 }
 
 // limits is what one role lets its peer send.

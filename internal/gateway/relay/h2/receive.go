@@ -26,6 +26,9 @@ func (c *Conn) receive() error {
 		} else if err != nil {
 			return err
 		}
+		if header.Type == http2.FrameData || header.Type == http2.FrameHeaders { // other frames can help to free memory
+			c.transport.Pause()
+		}
 		if size := int(header.Length); size > largest { // the Framer keeps a buffer of this size
 			c.transport.Hold(size - largest)
 			largest = size
@@ -118,7 +121,6 @@ func (c *Conn) onStream(id uint32, do func(*Stream) error) error {
 
 func (c *Conn) receiveSettings(f *http2.SettingsFrame) error {
 	if f.IsAck() {
-		c.acknowledged = true
 		return nil
 	}
 	err := f.ForeachSetting(func(s http2.Setting) error {
@@ -191,7 +193,7 @@ func (c *Conn) receiveData(f *http2.DataFrame) error {
 		switch s.credit, s.received = s.credit-size, s.received+int64(len(data)); {
 		case s.gotEnd:
 			return streamFault(http2.ErrCodeStreamClosed)
-		case size > 0 && s.isOverdrawn():
+		case s.isOverdrawn():
 			return streamFault(http2.ErrCodeFlowControl)
 		case !s.gotHead, s.expected != unknownLength && s.received > s.expected:
 			return streamFault(http2.ErrCodeProtocol)

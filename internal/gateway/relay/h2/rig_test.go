@@ -21,6 +21,8 @@ type metered struct {
 
 func (m *metered) Hold(bytes int) { m.held.Add(int64(bytes)) }
 
+func (*metered) Pause() {}
+
 // seen is what a test needs of a frame.
 type seen struct {
 	kind   http2.FrameType

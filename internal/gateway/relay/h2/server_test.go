@@ -25,24 +25,23 @@ func TestClientFaults(t *testing.T) {
 		send func(*peer)
 		want seen
 	}{
-		"no path":                      {func(p *peer) { _ = p.head(1, true, ":method", "GET", ":scheme", "https") }, reset(http2.ErrCodeProtocol)},
-		"two paths":                    {malformed(":path", "/other"), reset(http2.ErrCodeProtocol)},
-		"line break in value":          {malformed("a", "b\r\nhost: other"), reset(http2.ErrCodeProtocol)},
-		"transfer-encoding":            {malformed("transfer-encoding", "chunked"), reset(http2.ErrCodeProtocol)},
-		"upgrade":                      {malformed("upgrade", "websocket"), reset(http2.ErrCodeProtocol)},
-		"length with no body":          {malformed("content-length", "5"), reset(http2.ErrCodeProtocol)},
-		"two lengths":                  {malformed("content-length", "0", "content-length", "0"), reset(http2.ErrCodeProtocol)},
-		"long body":                    {open(func(p *peer) { p.body(1, 6) }, "content-length", "5"), reset(http2.ErrCodeProtocol)},
-		"short body":                   {open(func(p *peer) { _ = p.WriteData(1, true, nil) }, "content-length", "5"), reset(http2.ErrCodeProtocol)},
-		"endless trailers":             {open(func(p *peer) { _ = p.head(1, false, "a", "b") }), reset(http2.ErrCodeProtocol)},
-		"data after the end":           {func(p *peer) { _ = p.request(1, true); p.body(1, 1) }, reset(http2.ErrCodeStreamClosed)},
-		"past the window":              {open(func(p *peer) { p.body(1, defaultWindow+1) }), reset(http2.ErrCodeFlowControl)},
-		"window overflow":              {open(func(p *peer) { _ = p.WriteWindowUpdate(1, maxWindow) }), reset(http2.ErrCodeFlowControl)},
-		"even stream":                  {func(p *peer) { _ = p.request(2, true) }, goAway(http2.ErrCodeProtocol)},
-		"earlier stream":               {func(p *peer) { _ = p.request(3, true); _ = p.request(1, true) }, goAway(http2.ErrCodeProtocol)},
-		"data on no stream":            {func(p *peer) { p.body(1, 1) }, goAway(http2.ErrCodeProtocol)},
-		"large frame":                  {open(func(p *peer) { _ = p.WriteData(1, false, make([]byte, maxFrame+1)) }), goAway(http2.ErrCodeFrameSize)},
-		"past the acknowledged window": {open(func(p *peer) { _ = p.WriteSettingsAck(); p.body(1, serverLimits.ownWindow+1) }), reset(http2.ErrCodeFlowControl)},
+		"no path":             {func(p *peer) { _ = p.head(1, true, ":method", "GET", ":scheme", "https") }, reset(http2.ErrCodeProtocol)},
+		"two paths":           {malformed(":path", "/other"), reset(http2.ErrCodeProtocol)},
+		"line break in value": {malformed("a", "b\r\nhost: other"), reset(http2.ErrCodeProtocol)},
+		"transfer-encoding":   {malformed("transfer-encoding", "chunked"), reset(http2.ErrCodeProtocol)},
+		"upgrade":             {malformed("upgrade", "websocket"), reset(http2.ErrCodeProtocol)},
+		"length with no body": {malformed("content-length", "5"), reset(http2.ErrCodeProtocol)},
+		"two lengths":         {malformed("content-length", "0", "content-length", "0"), reset(http2.ErrCodeProtocol)},
+		"long body":           {open(func(p *peer) { p.body(1, 6) }, "content-length", "5"), reset(http2.ErrCodeProtocol)},
+		"short body":          {open(func(p *peer) { _ = p.WriteData(1, true, nil) }, "content-length", "5"), reset(http2.ErrCodeProtocol)},
+		"endless trailers":    {open(func(p *peer) { _ = p.head(1, false, "a", "b") }), reset(http2.ErrCodeProtocol)},
+		"data after the end":  {func(p *peer) { _ = p.request(1, true); p.body(1, 1) }, reset(http2.ErrCodeStreamClosed)},
+		"past the window":     {open(func(p *peer) { p.body(1, defaultWindow+1) }), reset(http2.ErrCodeFlowControl)},
+		"window overflow":     {open(func(p *peer) { _ = p.WriteWindowUpdate(1, maxWindow) }), reset(http2.ErrCodeFlowControl)},
+		"even stream":         {func(p *peer) { _ = p.request(2, true) }, goAway(http2.ErrCodeProtocol)},
+		"earlier stream":      {func(p *peer) { _ = p.request(3, true); _ = p.request(1, true) }, goAway(http2.ErrCodeProtocol)},
+		"data on no stream":   {func(p *peer) { p.body(1, 1) }, goAway(http2.ErrCodeProtocol)},
+		"large frame":         {open(func(p *peer) { _ = p.WriteData(1, false, make([]byte, maxFrame+1)) }), goAway(http2.ErrCodeFrameSize)},
 		"endless head": {func(p *peer) {
 			err := p.WriteHeaders(http2.HeadersFrameParam{StreamID: 1, BlockFragment: p.encode(":method", "GET")})
 			for i := 0; i < 100 && err == nil; i++ {
@@ -143,13 +142,13 @@ func TestStalledUploadsStarveNoOther(t *testing.T) {
 			n, _ := s.WriteTo(io.Discard)
 			read.Store(n)
 		})
+		_ = p.WriteSettingsAck()
 		sent, last := 0, uint32(2*MaxStreams-1)
 		for id := uint32(1); id < last; id += 2 {
 			_ = p.request(id, false)
-			p.body(id, defaultWindow) // as a client may, before it has seen the server's settings
+			p.body(id, defaultWindow) // as Go's client can, even after its acknowledgement
 			sent += defaultWindow
 		}
-		_ = p.WriteSettingsAck()
 		_ = p.request(last, false, "read", "me")
 		const frames, padded = 1000, 1 + 100 + 255
 		for i := range frames {
@@ -158,8 +157,8 @@ func TestStalledUploadsStarveNoOther(t *testing.T) {
 			}
 			_ = p.WriteDataPadded(last, i == frames-1, make([]byte, 100), make([]byte, 255))
 		}
-		if synctest.Wait(); read.Load() != frames*100 {
-			t.Errorf("%d bytes were read", read.Load())
+		if wasReset := slices.Contains(p.all(), reset(http2.ErrCodeFlowControl)); wasReset || read.Load() != frames*100 {
+			t.Errorf("%d bytes were read, and a reset came: %t", read.Load(), wasReset)
 		}
 	})
 }

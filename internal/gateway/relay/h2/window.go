@@ -24,6 +24,9 @@ const (
 // Allowance is the memory that the streams on any number of connections share for their windows.
 // The zero value is ready for use.
 type Allowance struct {
+	// Room, if set, returns how much memory can be spared at the moment. It must not block.
+	Room func() int
+
 	mu   sync.Mutex
 	lent int
 }
@@ -32,8 +35,12 @@ type Allowance struct {
 func (a *Allowance) renew(loan, needed, wanted int) int {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	size := allowanceSize
+	if a.Room != nil {
+		size = min(size, a.Room())
+	}
 	a.lent -= loan
-	loan = max(needed, min(wanted, (allowanceSize-a.lent)/shareOfRest))
+	loan = max(needed, min(wanted, (size-a.lent)/shareOfRest))
 	a.lent += loan
 	return loan
 }
@@ -46,14 +53,9 @@ func (c *Conn) count(size int) {
 	}
 }
 
-// isOverdrawn reports whether the peer has sent more than the stream's window. Until it has seen
-// our settings, it may go by the default.
-func (s *Stream) isOverdrawn() bool {
-	if s.conn.acknowledged {
-		return s.credit < 0
-	}
-	return s.credit < s.conn.limits.ownWindow-defaultWindow
-}
+// isOverdrawn reports whether the peer has sent more than it may. It may go by the default window
+// before it has seen our settings, and Go's client sometimes delivers such data after acknowledging them.
+func (s *Stream) isOverdrawn() bool { return s.credit < s.conn.limits.ownWindow-defaultWindow }
 
 // replenish grants what has been read of the stream's window, once that is a quarter of it.
 func (s *Stream) replenish() {
