@@ -116,3 +116,13 @@ func TestOnlyALastingShortageEndsTheCostlyConnection(t *testing.T) {
 	costly.expectReset()
 	cheapServer.deliver(ok, cheap)
 }
+
+func TestEvictedIdleConnectionEndsInGoodOrder(t *testing.T) {
+	r := newRig(t, func(r *rig) { r.route = "one route" })
+	client, server := r.open(get)
+	server.send(ok)
+	eventually(t, "the response to leave", r.relay.snapshot()[0].inflight.betweenRequests)
+	r.relay.evict(mostExpendable)
+	client.expect(ok)
+	client.expectEnd(nil)
+}
