@@ -35,6 +35,7 @@ type Relay struct {
 
 	mu           sync.Mutex
 	closed       bool
+	reporting    bool // reportTraffic is due
 	sessions     map[*session]struct{}
 	sessionCache tls.ClientSessionCache
 }
@@ -116,6 +117,10 @@ func (r *Relay) admit(s *session) (evicted *session, admitted bool) {
 	}
 	s.heard()
 	r.sessions[s] = struct{}{}
+	if !r.reporting {
+		r.reporting = true
+		time.AfterFunc(tallyEvery, r.reportTraffic)
+	}
 	r.serving.Add(1)
 	return evicted, true
 }

@@ -95,7 +95,7 @@ func (s *session) run() {
 	for _, server := range s.servers() {
 		server.close()
 	}
-	s.tally.stop()
+	s.tally.report()
 }
 
 // passOnEOF half-closes, unless both directions have ended and closing will say all the rest.

@@ -29,46 +29,45 @@ type tally struct {
 	mu          sync.Mutex
 	host        Request
 	connections uint64 // to that host, and not yet reported
-	timer       *time.Timer
+	started     bool   // a request has passed
 }
 
 // turnTo counts a connection if r is for another host than the one before.
 func (t *tally) turnTo(r Request) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.count == nil || t.timer != nil && t.host.Host == r.Host && t.host.Port == r.Port {
+	if t.started && t.host.Host == r.Host && t.host.Port == r.Port {
 		return
 	}
-	if t.timer == nil {
-		t.timer = time.AfterFunc(tallyEvery, t.tick)
-	} else {
-		t.report()
-	}
-	t.host, t.connections = r.destination(), 1
-}
-
-func (t *tally) tick() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.count != nil {
-		t.report()
-		t.timer.Reset(tallyEvery)
-	}
+	t.reportLocked()
+	t.host, t.connections, t.started = r.destination(), 1, true
 }
 
 func (t *tally) report() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.reportLocked()
+}
+
+func (t *tally) reportLocked() {
+	if t.count == nil || !t.started {
+		return
+	}
 	traffic := event.Traffic{Connections: t.connections, Sent: uint64(t.meter.sent.Swap(0)), Received: uint64(t.meter.received.Swap(0))}
 	if t.connections = 0; traffic != (event.Traffic{}) {
 		t.count(t.host, traffic)
 	}
 }
 
-func (t *tally) stop() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.timer != nil {
-		t.timer.Stop()
-		t.report()
+// reportTraffic runs every tallyEvery while there are sessions. With a timer each, a thousand of them
+// would start a thousand goroutines at once, whose stacks take megabytes.
+func (r *Relay) reportTraffic() {
+	for _, s := range r.snapshot() {
+		s.tally.report()
 	}
-	t.count = nil
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.reporting = len(r.sessions) > 0; r.reporting {
+		time.AfterFunc(tallyEvery, r.reportTraffic)
+	}
 }
