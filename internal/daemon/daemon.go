@@ -7,6 +7,8 @@ package daemon
 import (
 	"errors"
 	"fmt"
+	"io"
+	"log"
 	"maps"
 	"slices"
 	"sync"
@@ -32,6 +34,8 @@ type Daemon struct {
 
 // New returns a daemon with no guard. upgrade may be nil, if `egressd upgrade` cannot replace this process.
 func New(upgrade Upgrader) *Daemon {
+	// Only libraries use the standard logger. net/http gives it what a server sends unasked, which could hold a secret.
+	log.SetOutput(io.Discard)
 	d := &Daemon{upgrade: upgrade, closed: make(chan struct{}), guards: map[string]*Served{}}
 	d.memory.guards = d.Guards
 	go d.every(time.Second, d.memory.review)

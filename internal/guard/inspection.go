@@ -6,9 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
-	"log"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -95,8 +93,6 @@ func (g *Guard) switchInspection(p *policy.Policy) {
 	}
 	next.Vault = inspect.NewVault(g.entry.Name, p.AllSecrets(), g.secretValue, earlier.Placeholders)
 	if next.Authority == nil && (earlier.Root != nil || inspectsAnything(p)) {
-		// net/http logs the bytes that a server sends unasked, and those could hold a secret.
-		log.SetOutput(io.Discard)
 		var err error
 		next.Authority, err = inspect.OpenAuthority(besideState(g.entry, "authority.pem"))
 		g.warn(errors.Join(err, os.MkdirAll(spoolFolder, 0o755)))

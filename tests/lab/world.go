@@ -27,7 +27,8 @@ var (
 	LinkLocal6 = netip.MustParseAddr("fe80::77%eth0")
 )
 
-// Fixed neighbours spare the first packet of every test an address resolution.
+// Fixed neighbours spare the first packet of every test an address resolution. The kernel may have
+// learnt one already, from a router solicitation.
 // The index of eth0 is fixed because package net caches it.
 const (
 	hostSetup = `link add eth0 index 7776 address 02:00:00:00:00:02 type veth peer name uplink index 7777 address 02:00:00:00:00:01 netns %s
@@ -35,9 +36,9 @@ addr add 10.200.0.2/24 dev eth0
 addr add fd00:1ab::2/64 dev eth0 nodad
 addr add fe80::2/64 dev eth0 nodad
 link set eth0 up
-neigh add 10.200.0.1 lladdr 02:00:00:00:00:01 dev eth0
-neigh add fd00:1ab::1 lladdr 02:00:00:00:00:01 dev eth0
-neigh add fe80::77 lladdr 02:00:00:00:00:01 dev eth0
+neigh replace 10.200.0.1 lladdr 02:00:00:00:00:01 dev eth0
+neigh replace fd00:1ab::1 lladdr 02:00:00:00:00:01 dev eth0
+neigh replace fe80::77 lladdr 02:00:00:00:00:01 dev eth0
 route add default via 10.200.0.1
 route add default via fd00:1ab::1
 `
@@ -46,9 +47,9 @@ addr add 10.200.0.1/24 dev uplink
 addr add fd00:1ab::1/64 dev uplink nodad
 addr add fe80::77/64 dev uplink nodad
 link set uplink up
-neigh add 10.200.0.2 lladdr 02:00:00:00:00:02 dev uplink
-neigh add fd00:1ab::2 lladdr 02:00:00:00:00:02 dev uplink
-neigh add fe80::2 lladdr 02:00:00:00:00:02 dev uplink
+neigh replace 10.200.0.2 lladdr 02:00:00:00:00:02 dev uplink
+neigh replace fd00:1ab::2 lladdr 02:00:00:00:00:02 dev uplink
+neigh replace fe80::2 lladdr 02:00:00:00:00:02 dev uplink
 route add default via 10.200.0.2
 route add default via fd00:1ab::2
 `

@@ -37,6 +37,8 @@ func (x *exchange) readBody(ctx context.Context, limit int64, parse func(io.Read
 			}
 			body = unpacked
 		case "zstd":
+			x.judge.spools.zstd.Lock()
+			defer x.judge.spools.zstd.Unlock()
 			unpacked, err := zstd.NewReader(body, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true), zstd.WithDecoderMaxWindow(maxZstdWindow))
 			if err != nil {
 				return err

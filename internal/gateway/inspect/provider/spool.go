@@ -19,7 +19,7 @@ const (
 	maxHeld = 1 << 30
 	// A body goes to a file past maxInMemory, and at once while the guard holds more than crowded.
 	maxInMemory = 128 << 10
-	crowded     = 8 << 20
+	crowded     = 1 << 20
 	// maxReaders is how many bodies of one guard are parsed at a time. The others wait.
 	maxReaders = 4
 )
@@ -31,6 +31,8 @@ type spools struct {
 	dir     string
 	held    atomic.Int64
 	readers chan struct{}
+	// zstd is held while a body in that coding is read, as its window takes megabytes.
+	zstd sync.Mutex
 }
 
 func newSpools(dir string) *spools {
