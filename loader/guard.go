@@ -74,7 +74,8 @@ func create(name string, small bool) (*Guard, error) {
 			if g := takeSpare(); g != nil {
 				return g.pinSpare(dir)
 			}
-		} else if takeRecycled(dir) {
+		} else if lock := takeRecycled(dir); lock != nil {
+			defer lock.Close()
 			return openRecycled(dir)
 		}
 	}

@@ -80,20 +80,28 @@ func keepRecycled(count int) (err error) {
 	return err
 }
 
-// takeRecycled moves a recycled guard to dir, with its maps as a new guard's, and reports whether it did.
-func takeRecycled(dir string) bool {
+// takeRecycled moves a recycled guard to dir, with its maps as a new guard's, or returns nil. The
+// caller holds the shared lock that it returns until the guard is open. Otherwise keepRecycled, which
+// may have opened the folder under its old name, could lock the caller out.
+func takeRecycled(dir string) *os.File {
 	suffix, err := recycledSuffix()
-	return err == nil && slices.ContainsFunc(recycled(), func(old string) bool {
+	if err != nil {
+		return nil
+	}
+	for _, old := range recycled() {
 		if !strings.HasSuffix(old, suffix) {
-			return false
+			continue
 		}
 		lock, err := tryLock(old, unix.LOCK_EX)
 		if err != nil {
-			return false
+			continue
 		}
-		defer lock.Close()
-		return isReleased(old) && emptyMaps(old) == nil && os.Rename(old, dir) == nil
-	})
+		if isReleased(old) && emptyMaps(old) == nil && unix.Flock(int(lock.Fd()), unix.LOCK_SH) == nil && os.Rename(old, dir) == nil {
+			return lock
+		}
+		lock.Close()
+	}
+	return nil
 }
 
 // isReleased reports whether the guard in dir has every hook, and the kernel has taken each off its cgroup.

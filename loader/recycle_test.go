@@ -160,6 +160,28 @@ func TestAGuardIsNotUsedAgainWhileAnythingOfItsRunIsLeft(t *testing.T) {
 	}
 }
 
+func TestPruningCannotLockAGuardThatIsBeingTaken(t *testing.T) {
+	endedRun(t, func(*testing.T, *Guard, cgroup.Group) {})
+	old := recycled()[0]
+	awaitReleased(t, old)
+	pruner, err := os.Open(old)
+	must(t, err)
+	defer pruner.Close()
+
+	dir := filepath.Join(pinRoot, "taken")
+	lock := takeRecycled(dir)
+	if lock == nil {
+		t.Fatal("it was not taken")
+	}
+	defer func() { must(t, errors.Join(lock.Close(), unpin(dir))) }()
+	if unix.Flock(int(pruner.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil {
+		t.Error("the pruner got the lock")
+	}
+	guard, err := openRecycled(dir)
+	must(t, err)
+	guard.Close()
+}
+
 func TestFewAndSmallGuardsAreRecycled(t *testing.T) {
 	endedRun(t, func(t *testing.T, guard *Guard, _ cgroup.Group) {
 		addrs := make([]netip.Addr, maxRecycledEntries)
