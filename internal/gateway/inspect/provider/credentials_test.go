@@ -11,6 +11,8 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/text/encoding/unicode"
+
 	"github.com/egressd/egressd/policy"
 )
 
@@ -93,16 +95,36 @@ func TestAForeignKeyIsFoundInPathsAndDocuments(t *testing.T) {
 		},
 		func(name string) request { // in UTF-16
 			document := `<?xml version="1.0" encoding="utf-16"?><` + name + ">" + strangersKey + "</" + name + ">"
-			return post(corp, "\xff\xfe"+strings.Join(strings.Split(document, ""), "\x00"), xmlBody)
+			return post(corp, "\xff\xfe"+strings.Join(strings.Split(document, ""), "\x00")+"\x00", xmlBody)
 		},
 	} {
 		b.refuses(policy.ReasonCredential, carry("api_key"), carry("accessToken"))
 		b.passes(carry("sha"), carry("token"))
 	}
-	b.refuses(policy.ReasonCredential, post(corp, "<a>"+strings.Repeat("x", maxXMLToken+64<<10)+"</a>", xmlBody))
+	b.refuses(policy.ReasonCredential, post(corp, "<a>"+strings.Repeat(".", maxXMLToken+64<<10)+"</a>", xmlBody))
 	b.passes(post(corp, "[2024-01-01] a log", text), post(corp, "{ not JSON", form),
 		post(corp, `{"text":"use `+shaped+` here"}`, jsonBody),
 		post(corp, `<?xml version="1.0" encoding="ISO-8859-1"?><a>caf`+"\xe9&nbsp;"+strings.Repeat("<b>x</b>", maxXMLToken/7)+"</a>", xmlBody))
+}
+
+func TestOrdinaryXMLIsReadAndPasses(t *testing.T) {
+	b := newBench(t, nil)
+	const xmlBody = "Content-Type: text/xml"
+	attachment := strings.Repeat(strings.Repeat("QUJD", 19)+"\r\n", maxXMLToken/70)
+	for _, document := range []func(element string) string{
+		func(element string) string { return "<?xml version='1.1' encoding='UTF-8'?>\n<a>" + element + "</a>" },
+		func(element string) string { return "<a><zip>" + attachment + "</zip>" + element + "</a>" },
+		func(element string) string { return "<a><![CDATA[" + attachment + "]]>" + element + "</a>" },
+		func(element string) string {
+			text, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String("<a><b>it’s Привет</b>" + element + "</a>")
+			must(t, err)
+			return text
+		},
+	} {
+		b.passes(post(corp, document("<sha>"+strangersKey+"</sha>"), xmlBody))
+		b.refuses(policy.ReasonCredential, post(corp, document("<apiKey>"+strangersKey+"</apiKey>"), xmlBody))
+	}
+	b.refuses(policy.ReasonCredential, post(corp, "<apiKey>"+strings.Repeat(" ", 2*maxCredential)+strangersKey+"</apiKey>", xmlBody))
 }
 
 const multipartBody = "Content-Type: multipart/form-data; boundary=edge"
