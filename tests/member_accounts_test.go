@@ -143,7 +143,13 @@ func TestASignInBetweenRunsNeedsNoApproval(t *testing.T) {
 	}
 
 	alice(signIn("mine") + "; egressd run -- true").OK()
-	a.Attach("") // whose agents may be this user's
+	service := a.Attach("") // whose agents may be this user's
+	alice(signIn("departed")).OK()
+	service.Control("detach").OK()
+	alice(uploads("departed")).Fails().Says(notApproved)
+
+	alice(signIn("mine") + "; egressd run -- true").OK()
+	a.Attach("")
 	alice(signIn("service") + "; " + uploads("service")).Fails().Says(notApproved)
 	a.wantUploads()
 }

@@ -42,7 +42,7 @@ func homeOf(c caller, userFlag string) userHome {
 	return userHome{path: c.getenv("HOME"), uid: c.uid()}
 }
 
-func (h userHome) signIns(c caller) provider.SignIns {
+func (h userHome) signIns(c caller) (_ provider.SignIns, checked []string) {
 	return provider.FindSignIns(h.path, c.getenv, c.open)
 }
 
@@ -62,8 +62,10 @@ type signInReview struct {
 // reviewSignIns is for every run, whatever its policy, since any agent can write the files that a later run reads.
 func reviewSignIns(c caller, userFlag string) signInReview {
 	r := signInReview{home: homeOf(c, userFlag)}
-	onlyRuns := !slices.ContainsFunc(registry.All(), func(e registry.Entry) bool { return !e.IsRun() })
-	r.Review, r.end, r.err = r.home.approvals().Begin(func() provider.SignIns { return r.home.signIns(c) }, onlyRuns)
+	onlyRuns := func() bool {
+		return !slices.ContainsFunc(registry.All(), func(e registry.Entry) bool { return !e.IsRun() })
+	}
+	r.Review, r.end, r.err = r.home.approvals().Begin(func() (provider.SignIns, []string) { return r.home.signIns(c) }, onlyRuns)
 	return r
 }
 
@@ -143,7 +145,8 @@ func (f *trustFlags) trustAccounts(cmd *cobra.Command, c caller) error {
 		}
 		return err
 	}
-	before, err := home.approvals().Approve(home.signIns(c))
+	found, _ := home.signIns(c)
+	before, err := home.approvals().Approve(found)
 	if err != nil {
 		return err
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/egressd/egressd/internal/config"
 	"github.com/egressd/egressd/internal/daemon"
 	"github.com/egressd/egressd/internal/event"
+	"github.com/egressd/egressd/internal/gateway/inspect/provider"
 	"github.com/egressd/egressd/internal/guard"
 	"github.com/egressd/egressd/internal/host/container"
 	"github.com/egressd/egressd/internal/printable"
@@ -176,6 +177,7 @@ func (f *attachFlags) runSeal(cmd *cobra.Command) error {
 	}
 	sealed, err := registry.Seal(group)
 	if sealed {
+		_ = provider.EndIdleTimes(approvalsFolder) // at boot /var may still be read-only, and the daemon tries again
 		tell(cmd.ErrOrStderr(), "%s is sealed: it reaches nothing until `%s` runs", group.Name, registry.Entry{Name: group.Name}.Restart())
 	} else if err == nil {
 		tell(cmd.ErrOrStderr(), "%s has a guard already", group.Name)

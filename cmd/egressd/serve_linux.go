@@ -19,6 +19,7 @@ import (
 	"github.com/egressd/egressd/internal/doctor"
 	"github.com/egressd/egressd/internal/event"
 	"github.com/egressd/egressd/internal/event/metrics"
+	"github.com/egressd/egressd/internal/gateway/inspect/provider"
 	"github.com/egressd/egressd/internal/guard"
 	"github.com/egressd/egressd/internal/host/slice"
 	"github.com/egressd/egressd/internal/printable"
@@ -41,6 +42,9 @@ func (f *attachFlags) serve(o guard.Options, printer *advice.Printer, scrapes ne
 	}
 	o.Loaded = config.Loaded{} // it may be large, and a reload replaces it
 	f.succession.Report(nil)
+	if err := provider.EndIdleTimes(approvalsFolder); err != nil {
+		o.Log.Warn().Msgf("once this guard is gone, a run may approve a sign-in that its agents wrote: %v", err)
+	}
 	if err := slice.Protect(o.Group); err != nil {
 		o.Log.Warn().Msgf("if the slice is stopped and started, it will be unguarded for a moment: %v", err)
 	}

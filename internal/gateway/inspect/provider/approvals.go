@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"time"
 
 	"github.com/google/renameio/v2"
 )
@@ -40,12 +39,12 @@ type Review struct {
 	Approved, Waiting SignIns
 }
 
-// Review sorts the sign-ins that were found. A user's first run approves them all. A later one approves
-// those written since idleSince, unless that is zero. If the list cannot be read, only variables are approved.
-func (a Approvals) Review(found SignIns, idleSince time.Time) (Review, error) {
+// reviewSince sorts the sign-ins that were found. A user's first run approves them all. A later one
+// approves those that the mark covers. If the list cannot be read, only variables are approved.
+func (a Approvals) reviewSince(mark idleMark, found SignIns) (Review, error) {
 	approved, err := a.readOrStart(found)
-	own := slices.DeleteFunc(review(found, approved).Waiting, func(s SignIn) bool { return !s.written.After(idleSince) })
-	if err == nil && !idleSince.IsZero() && len(own) > 0 {
+	own := slices.DeleteFunc(review(found, approved).Waiting, func(s SignIn) bool { return !mark.covers(s) })
+	if err == nil && len(own) > 0 {
 		approved = append(approved, fingerprints(own)...)
 		err = a.write(approved)
 	}

@@ -5,7 +5,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 )
 
 // everySignIn has a file for each place that is read.
@@ -27,15 +26,15 @@ var everySignIn = map[string]string{
 func TestNoFileSignsInUntilItIsApproved(t *testing.T) {
 	for name, content := range everySignIn {
 		approvals := Approvals{filepath.Join(t.TempDir(), "accounts", "1000.json")}
-		_, err := approvals.Review(nil, time.Time{})
+		_, err := approvals.reviewSince(idleMark{}, nil)
 		must(t, err)
 		found := signInsIn(t, map[string]string{name: content})
-		if r, err := approvals.Review(found, time.Time{}); err != nil || len(r.Approved) > 0 || len(r.Waiting) == 0 {
+		if r, err := approvals.reviewSince(idleMark{}, found); err != nil || len(r.Approved) > 0 || len(r.Waiting) == 0 {
 			t.Errorf("%s, written after the first run, gives %v, %v", name, r, err)
 		}
 		_, err = approvals.Approve(found)
 		must(t, err)
-		if r, err := approvals.Review(found, time.Time{}); err != nil || len(r.Approved) == 0 || len(r.Waiting) > 0 {
+		if r, err := approvals.reviewSince(idleMark{}, found); err != nil || len(r.Approved) == 0 || len(r.Waiting) > 0 {
 			t.Errorf("%s, once approved, gives %v, %v", name, r, err)
 		}
 	}
@@ -48,7 +47,7 @@ func TestApprovalsThatCannotBeKeptApproveNothing(t *testing.T) {
 	}
 	must(t, os.Symlink("missing/folder", filepath.Join(folder, "unwritable")))
 	for _, name := range []string{"empty", "later", "unwritable/1000.json"} {
-		if r, err := (Approvals{filepath.Join(folder, name)}).Review(found, time.Time{}); err == nil || len(r.Approved) > 0 {
+		if r, err := (Approvals{filepath.Join(folder, name)}).reviewSince(idleMark{}, found); err == nil || len(r.Approved) > 0 {
 			t.Errorf("%s: got %v, %v", name, r.Approved, err)
 		}
 	}
@@ -58,7 +57,7 @@ func TestApprovalsOfTheFirstFormatOpen(t *testing.T) {
 	approvals := Approvals{filepath.Join(t.TempDir(), "1000.json")}
 	const stored = `{"format":1,"approved":["77a78ef8be4a71774911e8a946702a2250d41f99b0f0dd80258f92d823bb251b"]}`
 	must(t, os.WriteFile(approvals.Path, []byte(stored), 0o600))
-	r, err := approvals.Review(signInsIn(t, map[string]string{".claude.json": `{"oauthAccount":{"accountUuid":"me"}}`}), time.Time{})
+	r, err := approvals.reviewSince(idleMark{}, signInsIn(t, map[string]string{".claude.json": `{"oauthAccount":{"accountUuid":"me"}}`}))
 	if err != nil || len(r.Approved) != 1 {
 		t.Errorf("got %v, %v", r, err)
 	}

@@ -175,7 +175,8 @@ func signInsIn(t *testing.T, files map[string]string) SignIns {
 		must(t, os.MkdirAll(filepath.Dir(filepath.Join(home, name)), 0o700))
 		must(t, os.WriteFile(filepath.Join(home, name), []byte(content), 0o600))
 	}
-	return FindSignIns(home, func(string) string { return "" }, os.OpenFile)
+	found, _ := FindSignIns(home, func(string) string { return "" }, os.OpenFile)
+	return found
 }
 
 func loginsIn(t *testing.T, files map[string]string) Logins {

@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -27,9 +29,12 @@ type SignIn struct {
 	// value is a name, or the digest of a key or a token.
 	value string
 	// file is "" for a variable.
-	file    string
-	written time.Time
+	file string
+	fileTimes
 }
+
+// fileTimes say when a file last changed, and when its folder was made.
+type fileTimes struct{ written, folderMade time.Time }
 
 // signInKind is a part of each stored approval, so its values must not change.
 type signInKind string
@@ -99,8 +104,9 @@ var keyVariables = map[policy.Service][]string{
 }
 
 // FindSignIns reads the caller's variables, and the settings of the agents and of gh. open must have
-// the user's rights. It runs no program, as an earlier agent could have replaced one.
-func FindSignIns(home string, getenv func(string) string, open func(string, int, os.FileMode) (*os.File, error)) SignIns {
+// the user's rights. It runs no program, as an earlier agent could have replaced one. checked
+// holds the files that it could read, or that are missing.
+func FindSignIns(home string, getenv func(string) string, open func(string, int, os.FileMode) (*os.File, error)) (_ SignIns, checked []string) {
 	folder := func(variable, usual string) string { return cmp.Or(getenv(variable), filepath.Join(home, usual)) }
 	config := folder("XDG_CONFIG_HOME", ".config")
 	search := &signInSearch{open: open}
@@ -115,12 +121,13 @@ func FindSignIns(home string, getenv func(string) string, open func(string, int,
 	for _, service := range []policy.Service{policy.Anthropic, policy.OpenAI, policy.Google, policy.GitHub} {
 		(&signInSource{search: search, service: service}).addVariables(getenv)
 	}
-	return search.found
+	return search.found, search.checked
 }
 
 type signInSearch struct {
-	open  func(string, int, os.FileMode) (*os.File, error)
-	found SignIns
+	open    func(string, int, os.FileMode) (*os.File, error)
+	found   SignIns
+	checked []string
 }
 
 // signInSource is one file of a service's, or with no path the caller's variables.
@@ -128,7 +135,7 @@ type signInSource struct {
 	search  *signInSearch
 	service policy.Service
 	path    string
-	written time.Time
+	times   fileTimes
 	added   int
 }
 
@@ -138,7 +145,7 @@ func (s *signInSearch) file(service policy.Service, folder, name string) *signIn
 
 func (f *signInSource) add(kind signInKind, values ...string) {
 	for _, value := range values {
-		signIn := SignIn{f.service, kind, value, f.path, f.written}
+		signIn := SignIn{f.service, kind, value, f.path, f.times}
 		if kind == kindKey || kind == kindToken {
 			signIn.value = digest(value)
 		}
@@ -161,6 +168,9 @@ func (f *signInSource) addVariables(getenv func(string) string) {
 // read returns nothing for what is missing or is no regular file. It never waits on a FIFO.
 func (f *signInSource) read(limit int64) []byte {
 	file, err := f.search.open(f.path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		f.search.checked = append(f.search.checked, f.path)
+	}
 	if err != nil {
 		return nil
 	}
@@ -169,7 +179,12 @@ func (f *signInSource) read(limit int64) []byte {
 	if err != nil || !info.Mode().IsRegular() {
 		return nil
 	}
-	f.written = changeTime(info)
+	f.search.checked = append(f.search.checked, f.path)
+	f.times.written = changeTime(info)
+	if folder, err := f.search.open(filepath.Dir(f.path), os.O_RDONLY|syscall.O_DIRECTORY, 0); err == nil {
+		f.times.folderMade = birthTime(folder)
+		folder.Close()
+	}
 	content, _ := io.ReadAll(io.LimitReader(file, limit))
 	return bytes.TrimPrefix(content, []byte("\uFEFF"))
 }
