@@ -40,14 +40,26 @@ func (b *bed) timeOf(highestStatus int, args ...string) float64 {
 }
 
 func measureRun(b *bed) result {
-	const own, joining = egressd, "egressd, into a slice"
-	running := func(args ...string) func() float64 { return func() float64 { return b.timeOf(0, args...) } }
+	const own, first, joining = egressd, "egressd, the first time", "egressd, into a slice"
+	running := func(args ...string) func() float64 {
+		return func() float64 {
+			time.Sleep(100 * time.Millisecond) // for the kernel to release the cgroup of the run before
+			return b.timeOf(0, args...)
+		}
+	}
+	alone := running(lab.Binary(), "run", "--allow", site, "--", "true")
+	withNothingRecycled := func() float64 {
+		b.Egressd("detach", "--all").OK()
+		return alone()
+	}
 	r := b.race(milliseconds, 14,
 		contender{srt, nil, running(append(b.srtCommand(), "-c", "true")...)},
-		contender{own, nil, running(lab.Binary(), "run", "--allow", site, "--", "true")},
+		contender{first, nil, withNothingRecycled},
+		contender{own, nil, alone},
 		contender{joining, guarded, running(lab.Binary(), "run", "--cgroup", b.agent.Name, "--", "true")},
 	)
 	r.aim(r.ratio(own, srt), atMost(0.1))
+	r.aim(r.ratio(first, srt), atMost(0.1))
 	return r
 }
 
@@ -75,7 +87,7 @@ func measureCommands(b *bed) result {
 	for _, l := range lists {
 		usualRounds := 5
 		if l.length > someNames.length {
-			usualRounds = 1
+			usualRounds = 3
 		}
 		for range rounds(usualRounds) {
 			b.timeCommands(l, r.grid)

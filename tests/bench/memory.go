@@ -64,15 +64,17 @@ func measureMemory(b *bed) result {
 	guards[0].Control("detach").OK()
 
 	b.startSecureServer()
-	inspecting := policyOf([]string{fmt.Sprintf("GET|PUT https://%s:%d-%d/", site, traffic.HoardPort, traffic.HoardPort+1)}) +
+	inspecting := policyOf([]string{fmt.Sprintf("GET|PUT https://%s:%d-%d/", site, traffic.HoardPort, traffic.HoardPort+1), "*." + cachedZone}) +
 		fmt.Sprintf("[secrets.TOKEN]\nhosts = [%q]\nfile = %q\n", site, b.Write("token", traffic.Token))
 	for i, flood := range inspectedFloods {
 		guard := b.Cgroup(fmt.Sprintf("inspected%d.slice", i)).Attach(inspecting)
-		client, answered := b.startClient(guard.Cgroup), 0.0
+		client, lookups, answered := b.startClient(guard.Cgroup), b.startClient(guard.Cgroup), 0.0
 		for _, kind := range []traffic.Kind{traffic.UnreadDownloads, traffic.UnreadUploads, traffic.SlowForms, traffic.LargeHeads} {
 			job := siteJob(kind, flood.port, time.Duration(rounds(3))*time.Second)
 			job.Sockets, job.Streams = flood.sockets, flood.streams
+			lookups.begin(lookupJob(traffic.NewLookups, cachedZone, job.Time))
 			answered += client.do(job)
+			lookups.finish()
 		}
 		if answered == 0 {
 			b.Fatalf("no request in %s got through", flood.name)
