@@ -93,16 +93,16 @@ func (t *Table) IsCrowded() bool { return t.Len() >= t.kernel.MaxGrants()*3/4 }
 // wildcard without end, so those go first: idle before in use, and old before new.
 func (t *Table) Evict(inUse InUse) error {
 	type candidate struct {
-		key   Key
+		grant *grant
 		worth int
 		until time.Duration
 	}
-	var candidates []candidate
+	candidates := make([]candidate, 0, t.Len())
 	t.eachGrant(func(g *grant) {
-		c := candidate{key: Key{g.Name, g.Addr}, until: g.Until}
-		if inUse[c.key] {
+		c, key := candidate{grant: g, until: g.Until}, Key{g.Name, g.Addr}
+		if inUse[key] {
 			c.worth += 2
-		} else if inUse.holds(c.key) {
+		} else if inUse.holds(key) {
 			c.worth++
 		}
 		if v := t.views[t.live]; v != nil && v.policy.ListsExactly(g.Name) {
@@ -114,7 +114,7 @@ func (t *Table) Evict(inUse InUse) error {
 		return cmp.Or(cmp.Compare(a.worth, b.worth), cmp.Compare(a.until, b.until))
 	})
 	return inTurns(t, slices.Values(candidates[:max(0, len(candidates)-t.kernel.MaxGrants()/2)]), func(c candidate) error {
-		if g := t.grants[c.key]; g != nil {
+		if g := t.grants[Key{c.grant.Name, c.grant.Addr}]; g != nil {
 			return t.remove(g)
 		}
 		return nil

@@ -23,7 +23,7 @@ const (
 // readBody hands parse the body without its compression. parse must read it to its end.
 func (x *exchange) readBody(ctx context.Context, limit int64, parse func(io.Reader) error) error {
 	// A slow client must not hold one of the few readers, so all of the body arrives first.
-	if _, err := io.Copy(io.Discard, limited(x.body.fromStart(), limit)); err != nil {
+	if err := x.body.readAll(limit); err != nil {
 		return err
 	}
 	return x.judge.spools.withReader(ctx, func() error {
@@ -58,7 +58,7 @@ func limited(r io.Reader, limit int64) io.Reader {
 	return readerFunc(func(p []byte) (int, error) {
 		n, err := r.Read(p)
 		if left -= int64(n); left < 0 {
-			return 0, fmt.Errorf("it is larger than %d MiB", limit>>20)
+			return 0, errLargerThan(limit)
 		}
 		return n, err
 	})

@@ -4,9 +4,11 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 )
@@ -24,7 +26,9 @@ const (
 	maxReaders = 4
 )
 
-var errTooLarge = fmt.Errorf("it is larger than %d MiB", MaxBody>>20)
+var errTooLarge = errLargerThan(MaxBody)
+
+func errLargerThan(limit int64) error { return fmt.Errorf("it is larger than %d MiB", limit>>20) }
 
 // spools is what the spools of one guard share.
 type spools struct {
@@ -80,22 +84,52 @@ func (s *spool) kept() io.Reader {
 	return io.MultiReader(io.NewSectionReader(s.file, 0, s.stored), bytes.NewReader(s.memory))
 }
 
-// readOn checks the limits before it reads, so that no byte is ever read and not kept.
-func (s *spool) readOn(p []byte) (int, error) {
-	switch {
-	case s.sourceErr != nil:
-		return 0, s.sourceErr
-	case s.source == nil:
-		return 0, io.EOF
-	case s.held > MaxBody:
-		return 0, errTooLarge
-	case s.shared.held.Load() > maxHeld:
-		return 0, fmt.Errorf("the guard already holds %d MiB of bodies", maxHeld>>20)
-	case len(s.memory) >= maxInMemory || len(s.memory) > 0 && s.shared.held.Load()-s.held > crowded:
-		if err := s.spill(); err != nil {
-			return 0, fmt.Errorf("it cannot be stored: %w", err)
+// readAll reads the rest of a source of up to limit bytes. It reads straight into what it keeps, so a
+// slow client costs one small buffer.
+func (s *spool) readAll(limit int64) (err error) {
+	const leastRead = 4 << 10
+	for s.used = true; err == nil && s.held <= limit; {
+		if err = s.makeRoom(); err == nil {
+			s.memory = slices.Grow(s.memory, leastRead)
+			_, err = s.take(s.memory[len(s.memory):cap(s.memory)])
 		}
 	}
+	if s.held > limit {
+		return errLargerThan(limit)
+	} else if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
+}
+
+func (s *spool) readOn(p []byte) (int, error) {
+	if err := s.makeRoom(); err != nil {
+		return 0, err
+	}
+	return s.take(p)
+}
+
+// makeRoom checks the limits before a read, so that no byte is ever read and not kept.
+func (s *spool) makeRoom() error {
+	switch {
+	case s.sourceErr != nil:
+		return s.sourceErr
+	case s.source == nil:
+		return io.EOF
+	case s.held > MaxBody:
+		return errTooLarge
+	case s.shared.held.Load() > maxHeld:
+		return fmt.Errorf("the guard already holds %d MiB of bodies", maxHeld>>20)
+	case len(s.memory) >= maxInMemory || len(s.memory) > 0 && s.shared.held.Load()-s.held > crowded:
+		if err := s.spill(); err != nil {
+			return fmt.Errorf("it cannot be stored: %w", err)
+		}
+	}
+	return nil
+}
+
+// take reads from the source into p, and keeps what came.
+func (s *spool) take(p []byte) (int, error) {
 	n, err := s.source.Read(p)
 	s.memory, s.sourceErr = append(s.memory, p[:n]...), err
 	s.held += int64(n)
