@@ -18,6 +18,13 @@ const (
 	memoryPerRule  = 2 << 10
 )
 
+// A small heap would be collected many times a second under traffic, at a twentieth of the relay's
+// rate. So it may grow to five times its size, within the limit.
+const (
+	smallHeap                      = 8 << 20
+	usualPercent, smallHeapPercent = 100, 400
+)
+
 // The collector runs only as the heap grows, so a daemon that has gone quiet would keep its garbage for
 // minutes. It has gone quiet if, of all that it has allocated since it last gave memory back, less than
 // one part in quietRatio came after the last review.
@@ -34,6 +41,7 @@ type memory struct {
 
 	mu       sync.Mutex
 	building int // policies being built, for which there is no limit
+	percent  int // as last given to the collector
 }
 
 // lift takes the limit away until done is called.
@@ -56,14 +64,21 @@ func (m *memory) review() {
 func (m *memory) adjust(building int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	limit := int64(math.MaxInt64)
+	limit, percent := int64(math.MaxInt64), usualPercent
 	if m.building += building; m.building == 0 {
 		limit = baseMemory
 		for _, s := range m.guards() {
 			limit += memoryPerGuard + memoryPerRule*int64(s.Guard().Policy().RuleCount())
 		}
 		// The limit stays clear of what is really in use, or the collector would never rest.
-		limit = max(limit, int64(liveBytes())*4/3)
+		live := int64(liveBytes())
+		if limit = max(limit, live*4/3); live < smallHeap {
+			percent = smallHeapPercent
+		}
+	}
+	if percent != m.percent && os.Getenv("GOGC") == "" {
+		m.percent = percent
+		debug.SetGCPercent(percent)
 	}
 	if os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit(limit)
