@@ -23,6 +23,7 @@ const (
 // account is the part of the relay's budget that one link holds. A nil *account ignores Hold.
 type account struct {
 	relay  *Relay
+	parent *account    // if set, this account is a part of that one
 	ending atomic.Bool // the link has been reset or closed
 
 	mu     sync.Mutex
@@ -48,9 +49,14 @@ func (a *account) setAside(bytes int) {
 }
 
 func (a *account) set(held, floor int) {
-	if !a.closed {
-		a.relay.spend(max(held, floor) - max(a.held, a.floor))
-		a.held, a.floor = held, floor
+	if a.closed {
+		return
+	}
+	change := max(held, floor) - max(a.held, a.floor)
+	if a.held, a.floor = held, floor; a.parent != nil {
+		a.parent.Hold(change)
+	} else {
+		a.relay.spend(change)
 	}
 }
 

@@ -119,6 +119,7 @@ func (c *http1Call) fieldsIn(lines []byte) []h2.Field {
 
 func (c *http1Call) body() io.Reader      { return &c.reader }
 func (c *http1Call) trailers() []h2.Field { return c.fieldsIn(c.reader.trailers) }
+func (*http1Call) over() <-chan struct{}  { return nil }
 func (c *http1Call) abort()               { c.server.close() }
 
 func (c *http1Call) finish(complete bool) {

@@ -1,7 +1,9 @@
 package relay
 
 import (
+	"cmp"
 	"maps"
+	"slices"
 	"time"
 )
 
@@ -17,7 +19,7 @@ func (r *Relay) evict(choose func(map[*session]struct{}) *session) bool {
 		return false
 	}
 	if evicted.inflight.betweenRequests() { // a reset would lose what the client has not read yet of its last response
-		_ = evicted.client.conn.CloseRead()
+		evicted.retire()
 		evicted.awaitEnd()
 	}
 	evicted.reset()
@@ -28,6 +30,12 @@ func (r *Relay) evict(choose func(map[*session]struct{}) *session) bool {
 	return true
 }
 
+// retire has a session that is between requests close in good order.
+func (s *session) retire() {
+	s.retired.Store(true)
+	_ = s.client.conn.CloseRead()
+}
+
 func (s *session) awaitEnd() {
 	select {
 	case <-s.ended:
@@ -35,22 +43,31 @@ func (s *session) awaitEnd() {
 	}
 }
 
+// awaitsServer reports whether a session has a request open, and its client is not what holds that up.
+func (s *session) awaitsServer() bool {
+	return !s.uploading.Load() && !s.client.blocked.Load() && s.inflight.expectsResponse()
+}
+
 // mostExpendable prefers an idle connection, unless those are so few that they are likely to be
-// newcomers whose request has not been read yet.
+// newcomers whose request has not been read yet. One that awaits its server comes last.
 func mostExpendable[V any](sessions map[*session]V) *session {
-	var quietest, quietestIdle *session
+	var quietestIdle, quietestOther, quietestAwaiting *session
 	idle := 0
 	for s := range sessions {
-		quietest = quieter(quietest, s)
-		if s.inflight.idle() {
+		switch {
+		case s.inflight.idle():
 			quietestIdle = quieter(quietestIdle, s)
 			idle++
+		case s.awaitsServer():
+			quietestAwaiting = quieter(quietestAwaiting, s)
+		default:
+			quietestOther = quieter(quietestOther, s)
 		}
 	}
 	if idle > len(sessions)/8 {
 		return quietestIdle
 	}
-	return quietest
+	return cmp.Or(quietestOther, quietestIdle, quietestAwaiting)
 }
 
 // costlyAndExpendable is mostExpendable among those that hold at least the average. Ending the others
@@ -65,23 +82,41 @@ func costlyAndExpendable(sessions map[*session]struct{}) *session {
 	return mostExpendable(costs)
 }
 
-// abandoned returns a connection that its client seems to have no use for, or nil.
-func abandoned(sessions map[*session]struct{}, orStalled bool) *session {
+// abandoned returns a connection that its client seems to have no use for, or nil. It never returns
+// one that awaits its server, however long that takes.
+func abandoned(sessions map[*session]struct{}) *session {
 	var idle, stalled *session
-	now := clock()
+	now, stalledCost := clock(), 0
 	for s := range sessions {
 		switch silence := now - time.Duration(s.lastHeard.Load()); {
 		case silence < idlePatience, s.queued.Load():
-		case s.inflight.betweenRequests():
+		case s.inflight.betweenRequests() && s.client.isDrained():
 			idle = quieter(idle, s)
-		case orStalled && silence >= stalledPatience:
-			stalled = quieter(stalled, s)
+		case silence >= stalledPatience && s.isStalled():
+			stalled, stalledCost = quieter(stalled, s), stalledCost+s.client.holding()
 		}
 	}
-	if idle != nil {
-		return idle
+	if idle == nil && stalledCost > stalledBudget {
+		return stalled
 	}
-	return stalled
+	return idle
+}
+
+// isStalled reports whether the client has sent no request, has stopped in the middle of one, or does
+// not take what it is sent.
+func (s *session) isStalled() bool {
+	return s.inflight.idle() || s.uploading.Load() && s.client.isDrained() ||
+		s.client.blocked.Load() || s.inflight.hasOnlyBlockedStreams()
+}
+
+// dropSpareLink closes a server connection that a client of HTTP/2 has not needed lately, and reports
+// false if there is none.
+func (r *Relay) dropSpareLink() bool {
+	return slices.ContainsFunc(r.snapshot(), func(s *session) bool {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		return s.multiplexer != nil && s.multiplexer.dropSpare()
+	})
 }
 
 func quieter(best, other *session) *session {

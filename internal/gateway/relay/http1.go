@@ -124,6 +124,8 @@ func (s *session) send(l leg, head *requestHead, request Request) error {
 	if err := s.dial(request); err != nil {
 		return s.rejectServer(head, request, err)
 	}
+	s.uploading.Store(head.hasBody())
+	defer s.uploading.Store(false)
 	if err := head.forward(&s.up); err != nil {
 		s.inflight.tie()
 		return s.reject(l, request, err)

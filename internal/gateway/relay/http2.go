@@ -34,8 +34,11 @@ type heardLink struct {
 }
 
 func (h heardLink) Read(into []byte) (int, error) {
-	defer h.session.heard()
-	return h.link.Read(into)
+	n, err := h.link.Read(into)
+	if h.session.heard(); err != nil && h.session.retired.Load() {
+		err = h2.ErrRetired
+	}
+	return n, err
 }
 
 func (h heardLink) Write(data []byte) (int, error) {

@@ -15,8 +15,8 @@ import (
 const (
 	// maxAttempts is how often a request is sent that no server has acted on, or that is safe to repeat.
 	maxAttempts = 4
-	// uploadGrace is how long an upload may outlast its response. The server may have had its last
-	// byte already, and then the connection can be used again.
+	// uploadGrace is how long an upload may outlast a response that turns it down. The server may have
+	// had its last byte already, and then the connection can be used again.
 	uploadGrace = 50 * time.Millisecond
 )
 
@@ -32,6 +32,8 @@ type call interface {
 	readHead() (h2.Response, error)
 	body() io.Reader
 	trailers() []h2.Field
+	// over is closed if the server says that it takes no more of the body.
+	over() <-chan struct{}
 	// abort makes the other methods return. Any goroutine may call it.
 	abort()
 	// finish frees the call. If it is complete, its connection can carry another.
@@ -61,18 +63,23 @@ func (r *streamRequest) carry(c call) (err error) {
 	if err := c.sendHead(r); err != nil {
 		return err
 	}
-	if !r.HasBody {
+	if r.sent.Store(true); !r.HasBody {
 		return r.download(c)
 	}
 	r.uploading = true
 	outcome := make(chan error, 1)
 	go func() { outcome <- r.upload(c) }()
 	if err = r.download(c); err == nil {
+		var graceOver <-chan time.Time
+		if r.status >= http.StatusMultipleChoices {
+			graceOver = time.After(uploadGrace)
+		}
 		select {
 		case uploadErr := <-outcome:
 			uploaded = uploadErr == nil
 			return nil
-		case <-time.After(uploadGrace):
+		case <-graceOver:
+		case <-c.over():
 		}
 	}
 	r.client.StopReading()
@@ -102,6 +109,7 @@ func (r *streamRequest) download(c call) error {
 	if err != nil {
 		return err
 	}
+	r.status = response.Status
 	hasBody := !response.Ended && r.kind != headOnly && response.Status != http.StatusNoContent && response.Status != http.StatusNotModified &&
 		!slices.ContainsFunc(response.Fields, func(f h2.Field) bool { return f.Value == "0" && strings.EqualFold(f.Name, "content-length") })
 	var coding inspect.Coding

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/net/http2"
@@ -31,7 +32,9 @@ type streamRequest struct {
 	presented authority
 	kind      kind
 	clearance *Clearance
-	uploading bool // the body has started to leave, so the request cannot be sent again
+	status    int         // of the response
+	sent      atomic.Bool // it no longer waits for room
+	uploading bool        // the body has started to leave, so the request cannot be sent again
 }
 
 // serveStream has one request judged and relays it. A stream that it leaves unfinished is reset, so
@@ -55,8 +58,8 @@ func (s *session) serveStream(client *h2.Stream, head *h2.Request) {
 		r.refuse(refused(s.hello, r.clearance.Why))
 		return
 	}
-	s.inflight.openStream(&r.Request)
-	defer s.inflight.closeStream(&r.Request)
+	s.inflight.openStream(r)
+	defer s.inflight.closeStream(r)
 	if s.revokedSince(since) {
 		return
 	}
@@ -68,8 +71,8 @@ func (s *session) serveStream(client *h2.Stream, head *h2.Request) {
 	case isUnverified(err):
 		s.origin.Report(r.Request, ServerUnverified)
 		r.refuse(refused(s.hello, unverified(err)))
-	case errors.Is(err, errUnreachable) && client.Context().Err() == nil:
-		s.reset()
+	case errors.Is(err, errUnreachable) && client.Context().Err() == nil && len(s.multiplexer.links()) == 0:
+		s.reset() // the client sees a network error, and has no response on its way to lose
 	}
 }
 

@@ -30,10 +30,10 @@ type inflight struct {
 
 	mu      sync.Mutex
 	changed sync.Cond
-	pending []exchange            // not yet answered in full, oldest first
-	streams map[*Request]struct{} // the open requests of HTTP/2
-	latest  Request               // the newest to pass, whose body or response may still be on its way
-	tunnels []Request             // what the rest of the connection depends on
+	pending []exchange                  // not yet answered in full, oldest first
+	streams map[*streamRequest]struct{} // the open requests of HTTP/2
+	latest  Request                     // the newest to pass, whose body or response may still be on its way
+	tunnels []Request                   // what the rest of the connection depends on
 
 	raw      bool // the client's bytes are no longer read as requests
 	unpaired bool // the server's bytes are no longer read as responses
@@ -139,19 +139,38 @@ func (f *inflight) awaitAnswers() (paired, tunnel bool) {
 	return !f.unpaired, len(f.pending) == 0 && f.switched
 }
 
-func (f *inflight) openStream(r *Request) {
+func (f *inflight) openStream(r *streamRequest) {
 	f.update(func() {
 		if f.streams == nil {
-			f.streams = map[*Request]struct{}{}
+			f.streams = map[*streamRequest]struct{}{}
 		}
-		f.streams[r], f.latest = struct{}{}, *r
+		f.streams[r], f.latest = struct{}{}, r.Request
 	})
 }
 
-func (f *inflight) closeStream(r *Request) { f.update(func() { delete(f.streams, r) }) }
+func (f *inflight) closeStream(r *streamRequest) { f.update(func() { delete(f.streams, r) }) }
 
 func (f *inflight) idle() bool {
 	return f.examined.Load() == 0 && f.holds(func() bool { return len(f.pending) == 0 && len(f.streams) == 0 && !f.raw })
+}
+
+func (f *inflight) expectsResponse() bool {
+	return f.holds(func() bool { return len(f.pending) > 0 && !f.raw || len(f.streams) > 0 }) && !f.hasOnlyBlockedStreams()
+}
+
+// hasOnlyBlockedStreams reports whether some response of HTTP/2 waits for the client to read, and
+// none waits for its server.
+func (f *inflight) hasOnlyBlockedStreams() (blocked bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for r := range f.streams {
+		if r.client.IsBlocked() {
+			blocked = true
+		} else if r.sent.Load() {
+			return false
+		}
+	}
+	return blocked
 }
 
 // betweenRequests is idle for a connection that has had a request.
@@ -176,7 +195,7 @@ func (f *inflight) current() (requests []Request, raw bool) {
 		requests = append(requests, e.Request)
 	}
 	for r := range f.streams {
-		requests = append(requests, *r)
+		requests = append(requests, r.Request)
 	}
 	if f.latest != (Request{}) {
 		requests = append(requests, f.latest)

@@ -165,11 +165,13 @@ func TestFloodLeavesRoomForRealWork(t *testing.T) {
 
 func TestStalledRequestsLeaveRoomForRealWork(t *testing.T) {
 	r := newRig(t)
-	oldest, _ := r.open(get)
+	waiting, waitingServer := r.open(get)
+	oldest, _ := r.open(post + "Content-Length: 9\r\n\r\nhalf")
 	for range maxConnections {
 		r.open(post + "Content-Length: 9\r\n\r\nhalf")
 	}
 	oldest.expectReset()
+	waitingServer.deliver(ok, waiting)
 	client, server := r.open(get)
 	server.deliver(ok, client)
 }

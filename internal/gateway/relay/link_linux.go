@@ -46,6 +46,8 @@ type link struct {
 	meter   atomic.Pointer[meter] // counts the bytes, if set
 	ended   bool                  // the end of the TCP stream has been read
 
+	blocked atomic.Bool // a send waits for the peer to read
+
 	trailersCost int // the most memory that the trailers of one message have taken
 
 	sending      sync.Mutex // guards the rest
@@ -104,7 +106,7 @@ func (l *link) send(data []byte) (int, error) {
 	defer l.sending.Unlock()
 	l.unsent = data
 	err := l.raw.Write(l.whenWritable)
-	if l.stalled > 0 {
+	if l.blocked.Store(false); l.stalled > 0 {
 		l.Hold(-l.stalled)
 		l.stalled = 0
 	}
@@ -121,7 +123,7 @@ func (l *link) trySend(fd uintptr) (done bool) {
 		case 0:
 			l.unsent = l.unsent[n:]
 		case unix.EAGAIN:
-			if l.tls != nil { // a record is a copy of a buffer, and often of a copy
+			if l.blocked.Store(true); l.tls != nil { // a record is a copy of a buffer, and often of a copy
 				l.raise(&l.stalled, 2*recordSize)
 			}
 			return false
@@ -172,6 +174,15 @@ func (l *link) receive(fd uintptr, into []byte) (int, error) {
 func queued(fd uintptr) int64 {
 	n, _ := unix.IoctlGetInt(int(fd), unix.SIOCINQ)
 	return int64(n)
+}
+
+// isDrained reports whether no byte waits in the socket, in either direction.
+func (l *link) isDrained() (drained bool) {
+	_ = l.raw.Control(func(fd uintptr) {
+		unsent, _ := unix.IoctlGetInt(int(fd), unix.SIOCOUTQ)
+		drained = unsent == 0 && queued(fd) == 0
+	})
+	return drained
 }
 
 // isQuiet reports whether the peer has neither sent anything nor closed.

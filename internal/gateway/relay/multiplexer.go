@@ -12,6 +12,9 @@ import (
 	"github.com/egressd/egressd/internal/gateway/relay/h2"
 )
 
+// freePasses is how many responses of one client never wait for room.
+const freePasses = 4
+
 var errUnreachable = errors.New("the server cannot be reached")
 
 // multiplexer keeps the server connections for the requests of one HTTP/2 client: usually one if the
@@ -23,6 +26,9 @@ type multiplexer struct {
 	growing     atomic.Int32  // how many are doing so
 	speaksHTTP1 atomic.Bool   // the server chose it last time, so there is nothing to wait for
 	rested      chan struct{} // tells a request that waits for a connection that another has finished
+	// freePass holds a token for each response that may go without room in the budget, so that every
+	// client makes progress.
+	freePass chan struct{}
 
 	mu     sync.Mutex
 	open   map[*link]time.Time // with when each last finished a call
@@ -31,7 +37,14 @@ type multiplexer struct {
 }
 
 func newMultiplexer(s *session) *multiplexer {
-	return &multiplexer{session: s, connecting: make(chan struct{}, 1), rested: make(chan struct{}, 1), open: map[*link]time.Time{}}
+	m := &multiplexer{
+		session: s, connecting: make(chan struct{}, 1), rested: make(chan struct{}, 1), freePass: make(chan struct{}, freePasses),
+		open: map[*link]time.Time{},
+	}
+	for range freePasses {
+		m.freePass <- struct{}{}
+	}
+	return m
 }
 
 // newCall finds room for a request, on another connection if need be.
@@ -63,8 +76,8 @@ func (m *multiplexer) grow(ctx context.Context) (call, error) {
 	reservation := &m.session.client.account
 	if m.growing.Add(1) > 1 || len(m.links()) > 0 { // a session's only connection needs no more room
 		reservation = &account{relay: m.session.relay}
-		if !m.session.relay.reserve(ctx, reservation, serverCost, m.rested) {
-			return nil, nil
+		if m.session.relay.reserve(ctx, reservation, serverCost, m.rested) != nil {
+			return nil, nil //nolint:nilerr // newCall looks again
 		}
 	}
 	defer reservation.setAside(0)
@@ -95,8 +108,9 @@ func (m *multiplexer) reuse(ctx context.Context) call {
 
 // share starts a call on a connection of HTTP/2, or returns nil if that has no room.
 func (m *multiplexer) share(ctx context.Context, server *link) call {
-	if stream := server.streams.Reserve(ctx, m.session.client); stream != nil {
-		return &http2Call{m, server, stream}
+	c := &http2Call{multiplexer: m, server: server, memory: account{parent: &m.session.client.account}}
+	if c.stream = server.streams.Reserve(ctx, &c.memory); c.stream != nil {
+		return c
 	}
 	return nil
 }
@@ -105,9 +119,8 @@ func (m *multiplexer) share(ctx context.Context, server *link) call {
 func (m *multiplexer) candidates() (shared []*link, idle *link) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for len(m.idle) > 0 && m.isSpent(m.idle[0]) {
-		m.dropLocked(m.idle[0])
-		m.idle = slices.Delete(m.idle, 0, 1)
+	for dropped := true; dropped; {
+		dropped = m.dropIdle(idleTimeout)
 	}
 	if i := slices.IndexFunc(m.shared, m.isSpent); i >= 0 {
 		m.dropLocked(m.shared[i])
@@ -118,6 +131,22 @@ func (m *multiplexer) candidates() (shared []*link, idle *link) {
 		m.idle = slices.Delete(m.idle, last, last+1)
 	}
 	return m.shared, idle
+}
+
+// dropSpare closes the oldest idle connection if it has been so for idlePatience, and reports whether it did.
+func (m *multiplexer) dropSpare() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.dropIdle(idlePatience)
+}
+
+func (m *multiplexer) dropIdle(after time.Duration) bool {
+	if len(m.idle) == 0 || time.Since(m.open[m.idle[0]]) <= after {
+		return false
+	}
+	m.dropLocked(m.idle[0])
+	m.idle = slices.Delete(m.idle, 0, 1)
+	return true
 }
 
 // isSpent reports whether a connection has no call, and should get none.
@@ -219,4 +248,5 @@ func (m *multiplexer) release() {
 		}
 	}
 	clear(m.open)
+	m.idle = nil // they may serve another client now
 }

@@ -29,7 +29,9 @@ type session struct {
 	ended     chan struct{} // closed once the session has freed its memory
 	lastHeard atomic.Int64  // by clock
 	queued    atomic.Bool   // it waits for room in the budget
-	reserved  bool          // it has been given room
+	retired   atomic.Bool   // the relay is closing it between requests
+	uploading atomic.Bool   // the body of a request of HTTP/1 is being passed
+	site      site          // set under the relay's lock, once it has asked for room
 	inflight  inflight
 	tally     tally
 
@@ -75,7 +77,7 @@ func (s *session) isInspected() bool { return s.hello != Request{} }
 func (s *session) run() {
 	defer s.cancel()
 	if s.origin.Inspected { // a connection waits at the least cost before any of it is read
-		_ = s.reserveInspection() // after an error the first read fails too
+		_ = s.reserveInspection("") // after an error the first read fails too
 	}
 	err := s.serve(s.firstLeg())
 	s.up.releaseBuffer()

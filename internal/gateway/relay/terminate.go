@@ -25,7 +25,7 @@ func (s *session) terminate(hello Request, rechecks uint64) error {
 	if err := s.setTunnelAside(); err != nil {
 		return err
 	}
-	if err := s.reserveInspection(); err != nil {
+	if err := s.reserveInspection(hello.Host); err != nil {
 		return err
 	}
 	s.hello, s.client.tls = hello, tls.Server(s.client.startTLS(s.up.unread()), config)

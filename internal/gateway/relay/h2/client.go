@@ -9,7 +9,7 @@ import (
 	"golang.org/x/net/http2"
 )
 
-var clientLimits = limits{head: 256 << 10, ownWindow: 32 << 10, maxLoan: 1 << 20}
+var clientLimits = limits{head: 256 << 10, ownWindow: 32 << 10, maxLoan: allowanceSize / 2}
 
 // lastUsableID leaves room for the streams that are already reserved.
 const lastUsableID = math.MaxInt32 - 4*MaxStreams

@@ -81,13 +81,13 @@ func TestResponsesShareTheAllowance(t *testing.T) {
 			s, id, sent := start(t, p, c), 2*i+1, 0
 			window := func() int { return ownWindow + p.sum(http2.FrameWindowUpdate, id) - sent }
 			_ = p.head(id, false, ":status", "200")
-			for range 4 {
+			for range 8 {
 				size := window()
 				p.body(id, size)
 				_, _ = io.CopyN(io.Discard, s, int64(size))
 				sent += size
 			}
-			if i == 0 && window() < 512<<10 || window() < ownWindow/2 {
+			if i == 0 && window() < 3<<20 || window() < ownWindow/2 {
 				t.Fatalf("response %d has a window of %d", i, window())
 			}
 			streams, total = append(streams, s), total+window()

@@ -41,6 +41,9 @@ var (
 	ErrRefused = errors.New("the server refused the stream")
 	// ErrCut says that a stream was reset, or lost its connection.
 	ErrCut = errors.New("the stream was cut")
+	// ErrRetired, from a transport's Read, ends a connection with a GOAWAY. That tells a client which
+	// of its requests it can send again.
+	ErrRetired error = http2.ConnectionError(http2.ErrCodeNo)
 )
 
 // Memory is told of the bytes that are taken, and with a negative number of those given back.

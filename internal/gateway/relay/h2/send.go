@@ -99,6 +99,13 @@ func (s *Stream) awaitRoom(needsWindow bool) error {
 
 func (s *Stream) sendable() int { return min(s.conn.sendWindow, s.conn.peerWindow+s.granted) }
 
+// IsBlocked reports whether the peer's windows let the stream send nothing.
+func (s *Stream) IsBlocked() bool {
+	s.conn.mu.Lock()
+	defer s.conn.mu.Unlock()
+	return s.sendable() <= 0
+}
+
 // WriteHead sends a head, or trailers. If end is set, nothing follows.
 func (s *Stream) WriteHead(fields []Field, end bool) error {
 	s.conn.mu.Lock()

@@ -72,7 +72,7 @@ func Serve(t Transport, allowance *Allowance, handler Handler) error {
 	return err
 }
 
-// IsFault reports whether a connection ended because the peer broke the protocol.
+// IsFault reports whether a connection ended with a GOAWAY, as when the peer broke the protocol.
 func IsFault(err error) bool {
 	_, is := errors.AsType[http2.ConnectionError](err)
 	return is

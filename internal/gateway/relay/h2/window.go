@@ -18,6 +18,7 @@ const (
 	// quiet streams leave the allowance to busy ones.
 	firstLoan = 96 << 10
 	// shareOfRest limits a loan to a part of what the others have left, so that some always remains.
+	// It applies once half of the allowance is lent, so a lone transfer can have that half.
 	shareOfRest = 8
 )
 
@@ -40,7 +41,7 @@ func (a *Allowance) renew(loan, needed, wanted int) int {
 		size = min(size, a.Room())
 	}
 	a.lent -= loan
-	loan = max(needed, min(wanted, (size-a.lent)/shareOfRest))
+	loan = max(needed, min(wanted, max(size/2-a.lent, (size-a.lent)/shareOfRest)))
 	a.lent += loan
 	return loan
 }
