@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http/httputil"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -139,6 +140,12 @@ func memoryInUse() int64 {
 	return int64(stats.HeapInuse + stats.StackInuse)
 }
 
+func (r *rig) awaitAdmission(client end) {
+	r.t.Helper()
+	isItsSession := func(s *session) bool { return s.client.conn.RemoteAddr().String() == client.LocalAddr().String() }
+	eventually(r.t, "a connection's admission", func() bool { return slices.ContainsFunc(r.relay.snapshot(), isItsSession) })
+}
+
 func TestFloodLeavesRoomForRealWork(t *testing.T) {
 	for name, opening := range map[string]string{
 		"idle": "", "half a head": post, "half a large head": post + strings.Repeat("a", 60<<10),
@@ -149,10 +156,19 @@ func TestFloodLeavesRoomForRealWork(t *testing.T) {
 			download, downloadServer := r.open(get)
 			downloadServer.deliver(endless, download)
 			before := memoryInUse()
-			for range 2 * maxConnections {
-				_, _ = r.connect().Write([]byte(opening)) // it may have been evicted already
+			for i := range 2 * maxConnections {
+				flooder := r.connect()
+				if i%(maxConnections/4) == 0 { // or the flood could reach the relay after the client below
+					r.awaitAdmission(flooder)
+				}
+				_, _ = flooder.Write([]byte(opening)) // it may have been evicted already
 			}
-			client, server := r.open(get)
+			client := r.connect() // on a busy machine, its request comes only after room has been made
+			r.awaitAdmission(client)
+			eventually(t, "the shortage to end", func() bool { return !r.relay.budget.shedding.Load() })
+			client.send(get)
+			server := r.accept()
+			server.expect(get)
 			server.deliver(ok, client)
 			downloadServer.deliver("more", download)
 			grown := memoryInUse() - before

@@ -77,7 +77,7 @@ func (m *multiplexer) grow(ctx context.Context) (call, error) {
 	if m.growing.Add(1) > 1 || len(m.links()) > 0 { // a session's only connection needs no more room
 		reservation = &account{relay: m.session.relay}
 		if m.session.relay.reserve(ctx, reservation, serverCost, m.rested) != nil {
-			return nil, nil //nolint:nilerr // newCall looks again
+			return nil, nil
 		}
 	}
 	defer reservation.setAside(0)

@@ -41,7 +41,7 @@ var (
 	ErrRefused = errors.New("the server refused the stream")
 	// ErrCut says that a stream was reset, or lost its connection.
 	ErrCut = errors.New("the stream was cut")
-	// ErrRetired, from a transport's Read, ends a connection with a GOAWAY. That tells a client which
+	// ErrRetired is for a transport's Read to end a connection with a GOAWAY, which tells a client which
 	// of its requests it can send again.
 	ErrRetired error = http2.ConnectionError(http2.ErrCodeNo)
 )
