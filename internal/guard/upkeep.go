@@ -76,8 +76,13 @@ func (g *Guard) expireGrants() {
 	}
 }
 
+// connectPatience is how long a client that has had its answer gets to connect, before its grant may be evicted.
+const connectPatience = 100 * time.Millisecond
+
 func (g *Guard) evictGrants() {
 	if g.grants.IsCrowded() {
+		g.gateways.ForgetAnswers() // or a name whose answers come from the cache would look unused
+		awaitAtMost(g.upkeep.Done(), connectPatience)
 		inUse, _ := g.grantsInUse()
 		g.warn(g.grants.Evict(inUse))
 		g.gateways.ForgetAnswers() // a cached answer may have lost its grant

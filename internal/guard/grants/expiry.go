@@ -90,16 +90,17 @@ func (t *Table) Uses(name string, inUse InUse) bool {
 func (t *Table) IsCrowded() bool { return t.Len() >= t.kernel.MaxGrants()*3/4 }
 
 // Evict brings the table down to half of the kernel's limit. An agent can invent names under a
-// wildcard without end, so those go first: idle before in use, and old before new.
+// wildcard without end, so those go first: idle before in use, and by how long ago they were last
+// looked up. One that is looked up meanwhile stays, as its client is about to connect.
 func (t *Table) Evict(inUse InUse) error {
 	type candidate struct {
-		grant *grant
-		worth int
-		until time.Duration
+		grant    *grant
+		worth    int
+		lookedUp uint64
 	}
 	candidates := make([]candidate, 0, t.Len())
 	t.eachGrant(func(g *grant) {
-		c, key := candidate{grant: g, until: g.Until}, Key{g.Name, g.Addr}
+		c, key := candidate{grant: g, lookedUp: g.lookedUp}, Key{g.Name, g.Addr}
 		if inUse[key] {
 			c.worth += 2
 		} else if inUse.holds(key) {
@@ -111,10 +112,10 @@ func (t *Table) Evict(inUse InUse) error {
 		candidates = append(candidates, c)
 	})
 	slices.SortFunc(candidates, func(a, b candidate) int {
-		return cmp.Or(cmp.Compare(a.worth, b.worth), cmp.Compare(a.until, b.until))
+		return cmp.Or(cmp.Compare(a.worth, b.worth), cmp.Compare(a.lookedUp, b.lookedUp))
 	})
 	return inTurns(t, slices.Values(candidates[:max(0, len(candidates)-t.kernel.MaxGrants()/2)]), func(c candidate) error {
-		if g := t.grants[Key{c.grant.Name, c.grant.Addr}]; g != nil {
+		if g := t.grants[Key{c.grant.Name, c.grant.Addr}]; g != nil && g.lookedUp == c.lookedUp {
 			return t.remove(g)
 		}
 		return nil

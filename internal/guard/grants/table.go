@@ -33,6 +33,8 @@ type Key struct {
 type grant struct {
 	loader.Grant
 	at *address
+	// lookedUp is Table.lookups as of the last time that it was added.
+	lookedUp uint64
 }
 
 // address is what all the names at one address open together.
@@ -53,6 +55,7 @@ type Table struct {
 	grants    map[Key]*grant
 	addresses map[netip.Addr]*address
 	recent    map[string][]netip.Addr // of each name, newest first
+	lookups   uint64
 	// views has the policy of each half. A half with none is left as it is: it is either idle, or
 	// still in force for an earlier daemon's policy.
 	views [2]*view
@@ -92,13 +95,13 @@ func (t *Table) insert(g loader.Grant) *grant {
 		t.addresses[g.Addr] = at
 	}
 	at.grants++
-	inserted := &grant{g, at}
+	inserted := &grant{Grant: g, at: at}
 	t.grants[Key{g.Name, g.Addr}] = inserted
 	return inserted
 }
 
 func (t *Table) noteLookup(g *grant) {
-	g.at.latest = g.Name
+	g.at.latest, g.lookedUp = g.Name, t.lookups
 	if recent := t.recent[g.Name]; !slices.Contains(recent, g.Addr) {
 		t.recent[g.Name] = slices.Insert(recent[:min(len(recent), maxRecent-1)], 0, g.Addr)
 	}
@@ -109,6 +112,7 @@ func (t *Table) noteLookup(g *grant) {
 func (t *Table) Add(name string, addrs []netip.Addr, until time.Duration) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.lookups++
 	for _, addr := range slices.Backward(addrs) { // so that the first is the newest
 		g, err := t.grants[Key{name, addr}], error(nil)
 		if g == nil {

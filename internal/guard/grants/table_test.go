@@ -111,7 +111,7 @@ func TestAdoptedGrantsFollowTheNewPolicy(t *testing.T) {
 	wantOpen(t, second, map[uint16]bool{443: true, 22: false})
 }
 
-func TestEvictionSparesListedNamesAndOpenConnections(t *testing.T) {
+func TestEvictionSparesWhatIsListedOrInUse(t *testing.T) {
 	table, until := newTable(t, "listed.test", "*.wild.test"), boottime.Now()+time.Hour
 	for i := -2; !table.IsCrowded(); i++ {
 		name := fmt.Sprintf("n%d.wild.test", i)
@@ -120,8 +120,9 @@ func TestEvictionSparesListedNamesAndOpenConnections(t *testing.T) {
 		}
 		must(t, table.Add(name, []netip.Addr{shared}, until+time.Duration(i)))
 	}
+	must(t, table.Add("n1.wild.test", []netip.Addr{shared}, until)) // a lookup that needs no write
 	must(t, table.Evict(InUse{{"n-1.wild.test", shared}: true}))
-	for name, kept := range map[string]bool{"listed.test": true, "n-1.wild.test": true, "n0.wild.test": false} {
+	for name, kept := range map[string]bool{"listed.test": true, "n-1.wild.test": true, "n0.wild.test": false, "n1.wild.test": true} {
 		if _, found := table.grants[Key{name, shared}]; found != kept {
 			t.Errorf("%s: kept is %t", name, found)
 		}
