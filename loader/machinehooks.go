@@ -1,7 +1,6 @@
 package loader
 
 import (
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"maps"
@@ -43,11 +42,8 @@ func openMachineHooks() (*machineHooks, error) {
 	if err != nil {
 		return nil, err
 	}
-	digest := sha256.New()
-	for _, name := range slices.Sorted(maps.Keys(spec.Programs)) {
-		fmt.Fprint(digest, name, spec.Programs[name].Instructions)
-	}
-	m := &machineHooks{spec, map[string]*ebpf.Map{}, fmt.Sprintf("%s/%s%x", machineDir, linksPrefix, digest.Sum(nil)[:6])}
+	digest := machine.HooksDigest()
+	m := &machineHooks{spec, map[string]*ebpf.Map{}, fmt.Sprintf("%s/%s%x", machineDir, linksPrefix, digest[:6])}
 	if err := os.MkdirAll(m.links, 0o700); err != nil {
 		return nil, err
 	}

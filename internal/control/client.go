@@ -3,18 +3,17 @@
 package control
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"net"
-	"os"
 	"syscall"
 	"time"
 
 	"github.com/egressd/egressd/internal/event"
+	"github.com/egressd/egressd/internal/host/process"
 )
 
 // replyTimeout is far longer than the largest reload.
@@ -42,12 +41,6 @@ type StoppedError struct {
 
 func (e *StoppedError) Error() string {
 	return fmt.Sprintf("%s: its daemon is stopped, so lookups hang; resume it with `fg`, or `sudo kill -CONT %d`", e.Guard, e.PID)
-}
-
-// IsStopped reports whether a signal has stopped a process.
-func IsStopped(pid int) bool {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	return bytes.Contains(status, []byte("\nState:\tT"))
 }
 
 // Call sends one request to a guard's daemon. A refusal comes back as an error.
@@ -86,7 +79,7 @@ func open(guard Guard, request Request, wake func(pid int)) (_ *Stream, reply Re
 	daemon, _ := PeerOf(conn)
 	if wake != nil {
 		defer keepAwake(daemon.PID, wake)()
-	} else if IsStopped(daemon.PID) {
+	} else if process.IsStopped(daemon.PID) {
 		conn.Close()
 		return nil, reply, &StoppedError{guard.String(), daemon.PID}
 	}
@@ -111,7 +104,7 @@ func keepAwake(pid int, wake func(pid int)) (stop func()) {
 			case <-quit:
 				return
 			case <-polls:
-				if IsStopped(pid) {
+				if process.IsStopped(pid) {
 					wake(pid)
 				}
 			}

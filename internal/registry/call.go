@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/egressd/egressd/internal/control"
+	"github.com/egressd/egressd/internal/host/process"
 )
 
 const (
@@ -65,7 +66,7 @@ func (e Entry) callWaking(request control.Request) (control.Reply, error) {
 	})
 	defer awake.Close()
 	if woken != 0 && unix.Kill(woken, unix.SIGSTOP) == nil {
-		for deadline := time.Now().Add(time.Second); !control.IsStopped(woken) && time.Now().Before(deadline); {
+		for deadline := time.Now().Add(time.Second); !process.IsStopped(woken) && time.Now().Before(deadline); {
 			time.Sleep(time.Millisecond)
 		}
 	}

@@ -9,7 +9,6 @@
 package filelock
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -20,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/egressd/egressd/cgroup"
+	"github.com/egressd/egressd/internal/host/process"
 )
 
 // patience is how long a waiter rests between two looks at the holder.
@@ -69,7 +69,6 @@ func holderOf(file unix.Stat_t) int {
 }
 
 func isSuspended(pid int) bool {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	group, err := cgroup.Of(pid)
-	return bytes.Contains(status, []byte("\nState:\tT")) || err == nil && group.IsFrozen()
+	return process.IsStopped(pid) || err == nil && group.IsFrozen()
 }
