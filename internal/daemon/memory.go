@@ -19,10 +19,11 @@ const (
 )
 
 // A small heap would be collected many times a second under traffic, at a twentieth of the relay's
-// rate. So it may grow to five times its size, within the limit.
+// rate. So while more than busyBytes are allocated between two reviews, it may grow to five times its
+// size, within the limit.
 const (
-	smallHeap                      = 8 << 20
-	usualPercent, smallHeapPercent = 100, 400
+	smallHeap, busyBytes      = 8 << 20, 4 << 20
+	usualPercent, busyPercent = 100, 400
 )
 
 // The collector runs only as the heap grows, so a daemon that has gone quiet would keep its garbage for
@@ -38,10 +39,10 @@ type memory struct {
 	guards func() []*Served
 	// These are how much had been allocated in all at the last review, and at the last release.
 	reviewed, released uint64
+	percent            int // as last given to the collector
 
 	mu       sync.Mutex
 	building int // policies being built, for which there is no limit
-	percent  int // as last given to the collector
 }
 
 // lift takes the limit away until done is called.
@@ -58,27 +59,27 @@ func (m *memory) review() {
 		debug.FreeOSMemory()
 		m.released = allocated
 	}
-	m.reviewed = allocated
+	percent := usualPercent
+	if allocated-m.reviewed > busyBytes && liveBytes() < smallHeap {
+		percent = busyPercent
+	}
+	if percent != m.percent && os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(percent)
+	}
+	m.reviewed, m.percent = allocated, percent
 }
 
 func (m *memory) adjust(building int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	limit, percent := int64(math.MaxInt64), usualPercent
+	limit := int64(math.MaxInt64)
 	if m.building += building; m.building == 0 {
 		limit = baseMemory
 		for _, s := range m.guards() {
 			limit += memoryPerGuard + memoryPerRule*int64(s.Guard().Policy().RuleCount())
 		}
 		// The limit stays clear of what is really in use, or the collector would never rest.
-		live := int64(liveBytes())
-		if limit = max(limit, live*4/3); live < smallHeap {
-			percent = smallHeapPercent
-		}
-	}
-	if percent != m.percent && os.Getenv("GOGC") == "" {
-		m.percent = percent
-		debug.SetGCPercent(percent)
+		limit = max(limit, int64(liveBytes())*4/3)
 	}
 	if os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit(limit)

@@ -115,6 +115,7 @@ func (b *bed) timeCommands(l list, into *grid) {
 	file := b.Write("commands.toml", policyOf(rules))
 	files := strings.NewReplacer("FILE", file, "PLAIN", b.Write("commands.txt", strings.Join(rules[len(siteRules):], "\n")+"\n"))
 
+	b.Egressd("detach", "--all").OK() // or attach would take a recycled guard
 	start := time.Now()
 	daemon := b.attach(lab.Binary(), file)
 	into.add("attach", l.String(), millisecondsSince(start))

@@ -42,9 +42,6 @@ type flight struct {
 type lane struct {
 	queue           []*flight
 	workers, joined int
-	// standby, if set, leads to one more worker, which waits for a flight. A new one would first have
-	// to grow its stack.
-	standby chan *flight
 }
 
 // flights has one lane for the policy's exact names and one for the rest, of
@@ -89,12 +86,8 @@ func (f *Filter) join(r *request, l lookup, now time.Duration) *reply {
 		in.queue = append(in.queue, next)
 		return nil
 	}
-	if in.workers++; in.standby != nil {
-		in.standby <- next
-		in.standby = nil
-	} else {
-		f.busy.Go(func() { f.work(in, next) })
-	}
+	in.workers++
+	f.busy.Go(func() { f.work(in, next) })
 	return nil
 }
 
@@ -109,35 +102,8 @@ func (f *Filter) work(in *lane, current *flight) {
 				r.send(r, p)
 			}
 		}
-		if current = next; current == nil {
-			current = f.standBy(in)
-		}
+		current = next
 	}
-}
-
-// standBy waits for the lane's next flight. It returns nil if another worker does so already, or
-// once the filter has closed.
-func (f *Filter) standBy(in *lane) *flight {
-	fs, standby := &f.flights, make(chan *flight, 1)
-	fs.mu.Lock()
-	if in.standby != nil {
-		fs.mu.Unlock()
-		return nil
-	}
-	in.standby = standby
-	fs.mu.Unlock()
-	select {
-	case next := <-standby:
-		return next
-	case <-f.ctx.Done():
-	}
-	fs.mu.Lock()
-	defer fs.mu.Unlock()
-	if in.standby != standby { // a flight came at the last moment
-		return <-standby
-	}
-	in.standby = nil
-	return nil
 }
 
 // fly puts a flight's question upstream. One that has waited in the queue past its ruling's
