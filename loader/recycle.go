@@ -66,7 +66,7 @@ func recycled() []string {
 	return dirs
 }
 
-// keepRecycled removes all but the newest few, and those that a process has open.
+// keepRecycled removes the guards past the newest few. It spares any that a process has open.
 func keepRecycled(count int) (err error) {
 	dirs := recycled()
 	for _, dir := range dirs[:max(0, len(dirs)-count)] {

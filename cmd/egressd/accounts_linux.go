@@ -33,13 +33,17 @@ type userHome struct {
 
 // homeOf returns the home of the account that --user names, or the caller's if this machine's files have none.
 func homeOf(c caller, userFlag string) userHome {
+	own := userHome{path: c.getenv("HOME"), uid: c.uid()}
+	if userFlag == "" {
+		return own
+	}
 	for _, find := range []func(string) (*user.User, error){user.Lookup, user.LookupId} {
-		if account, err := find(strings.TrimSpace(userFlag)); userFlag != "" && err == nil {
+		if account, err := find(strings.TrimSpace(userFlag)); err == nil {
 			uid, _ := strconv.Atoi(account.Uid) // the library has parsed it
 			return userHome{account.HomeDir, uid, account.Username}
 		}
 	}
-	return userHome{path: c.getenv("HOME"), uid: c.uid()}
+	return own
 }
 
 func (h userHome) signIns(c caller) (_ provider.SignIns, checked []string) {

@@ -3,7 +3,6 @@ package main
 import (
 	"os"
 	"strconv"
-	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -43,12 +42,7 @@ func callerUID() int {
 func (c caller) uid() int { return int(c.rights.Uid) }
 
 func (c caller) lookupEnv(name string) (string, bool) {
-	for _, variable := range c.environ {
-		if value, found := strings.CutPrefix(variable, name+"="); found {
-			return value, true
-		}
-	}
-	return "", false
+	return sandbox.LookUpVariable(c.environ, name)
 }
 
 func (c caller) getenv(name string) string {

@@ -33,7 +33,8 @@ func unsetVariable(env []string, name string) []string {
 	return slices.DeleteFunc(env, func(variable string) bool { return strings.HasPrefix(variable, name+"=") })
 }
 
-func lookUpVariable(env []string, name string) (value string, found bool) {
+// LookUpVariable is os.LookupEnv for an environment other than the process's own.
+func LookUpVariable(env []string, name string) (value string, found bool) {
 	for _, setting := range env {
 		if value, found := strings.CutPrefix(setting, name+"="); found {
 			return value, true

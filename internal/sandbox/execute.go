@@ -39,7 +39,7 @@ func candidates(name string, env []string) []string {
 	if name == "" || strings.Contains(name, "/") {
 		return []string{name}
 	}
-	search, isSet := lookUpVariable(env, "PATH")
+	search, isSet := LookUpVariable(env, "PATH")
 	if !isSet {
 		search = defaultPath
 	}

@@ -32,7 +32,7 @@ const (
 // taken on trust. A symbolic link on the way may be an earlier command's doing, so what it leads to
 // must prove to be an ssh-agent. The error says why it did not.
 func sshAgentNames(env []string, who account) (names []string, err error) {
-	typed, _ := lookUpVariable(env, "SSH_AUTH_SOCK")
+	typed, _ := LookUpVariable(env, "SSH_AUTH_SOCK")
 	if !filepath.IsAbs(typed) {
 		return nil, nil
 	}

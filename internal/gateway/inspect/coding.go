@@ -10,7 +10,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/klauspost/compress/zstd"
+	"github.com/egressd/egressd/internal/gateway/inspect/provider"
 )
 
 // A response from a secret's host must be readable, or an echo could hide in it. So requests offer
@@ -21,9 +21,6 @@ var (
 	innerOffers     = []string{"sec-websocket-extensions", "grpc-accept-encoding", "connect-accept-encoding"}
 	innerCodings    = []string{"sec-websocket-extensions", "grpc-encoding", "connect-content-encoding"}
 )
-
-// maxZstdWindow is the largest that RFC 9659 allows in HTTP.
-const maxZstdWindow = 8 << 20
 
 // ErrUnreadableCoding says that a response cannot be searched for echoes.
 var ErrUnreadableCoding = errors.New("the response is compressed in a way that could hide a secret")
@@ -89,7 +86,7 @@ func (c Coding) Cost() int {
 	case "":
 		return 0
 	case "zstd":
-		return maxZstdWindow + 1<<20
+		return provider.MaxZstdWindow + 1<<20
 	default:
 		return 48<<10 + copySize
 	}
@@ -118,7 +115,7 @@ func (c Coding) reader(body io.Reader) (io.ReadCloser, error) {
 	case "deflate":
 		return zlib.NewReader(body)
 	case "zstd":
-		decoder, err := zstd.NewReader(body, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true), zstd.WithDecoderMaxWindow(maxZstdWindow))
+		decoder, err := provider.NewZstdReader(body)
 		if err != nil {
 			return nil, err
 		}

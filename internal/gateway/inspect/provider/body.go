@@ -15,10 +15,15 @@ import (
 const (
 	// maxDocument bounds a body that is read whole: GraphQL, an LFS batch, a request for a token.
 	maxDocument = 1 << 20
-	// maxZstdWindow is the largest that RFC 9659 allows in HTTP.
-	maxZstdWindow = 8 << 20
+	// MaxZstdWindow is the largest that RFC 9659 allows in HTTP.
+	MaxZstdWindow = 8 << 20
 	formType      = "application/x-www-form-urlencoded"
 )
+
+// NewZstdReader returns a decoder whose memory MaxZstdWindow bounds.
+func NewZstdReader(body io.Reader) (*zstd.Decoder, error) {
+	return zstd.NewReader(body, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true), zstd.WithDecoderMaxWindow(MaxZstdWindow))
+}
 
 // readBody hands parse the body without its compression. parse must read it to its end.
 func (x *exchange) readBody(ctx context.Context, limit int64, parse func(io.Reader) error) error {
@@ -39,7 +44,7 @@ func (x *exchange) readBody(ctx context.Context, limit int64, parse func(io.Read
 		case "zstd":
 			x.judge.spools.zstd.Lock()
 			defer x.judge.spools.zstd.Unlock()
-			unpacked, err := zstd.NewReader(body, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true), zstd.WithDecoderMaxWindow(maxZstdWindow))
+			unpacked, err := NewZstdReader(body)
 			if err != nil {
 				return err
 			}
