@@ -7,7 +7,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -51,11 +50,8 @@ func Parse(path string, data []byte, format Format) *File {
 
 // Decode returns a file's content in UTF-8, with no byte order mark.
 func Decode(data []byte) (string, error) {
-	if utf8.Valid(data) { // the decoder would take a tenth of the time of an edit to copy it
-		return strings.TrimPrefix(string(data), "\ufeff"), nil
-	}
-	text, _, err := transform.String(unicode.BOMOverride(unicode.UTF8.NewDecoder()), string(data))
-	return text, err
+	text, _, err := transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), data)
+	return string(text), err
 }
 
 var errTooMany = errors.New("the file holds more than 200,000 rules, which is the limit; use wildcards or ranges")

@@ -1,7 +1,6 @@
 package foreign
 
 import (
-	"bytes"
 	"errors"
 	"io"
 	"io/fs"
@@ -48,16 +47,7 @@ func ReadFileWith(open Opener, path string) ([]byte, error) {
 }
 
 // ReadAll is ReadFile for what is already open.
-func ReadAll(r io.Reader) ([]byte, error) {
-	var data bytes.Buffer
-	if file, isFile := r.(fs.File); isFile {
-		if info, err := file.Stat(); err == nil {
-			data.Grow(int(min(info.Size(), MaxFileSize)) + bytes.MinRead)
-		}
-	}
-	_, err := data.ReadFrom(io.LimitReader(r, MaxFileSize+1))
-	return data.Bytes(), err
-}
+func ReadAll(r io.Reader) ([]byte, error) { return io.ReadAll(io.LimitReader(r, MaxFileSize+1)) }
 
 // Open reads and parses a file. Its error is the system's; what is wrong with the content is
 // the File's Fault.
