@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -53,7 +52,7 @@ func showStatuses(w io.Writer, flag *guardFlag, asJSON bool) error {
 	var problems []error
 	var verdict error
 	for i, guard := range guards {
-		status, err := readStatus(guard, !asJSON)
+		status, err := readStatus(guard, asJSON)
 		if problems = append(problems, err); err != nil {
 			continue
 		}
@@ -79,27 +78,34 @@ func printStatus(w io.Writer, status *control.Status, asJSON bool) error {
 		_, err := fmt.Fprint(w, status.Text())
 		return err
 	}
-	if status.IsUnknown() {
-		return json.NewEncoder(w).Encode(map[string]any{
-			"cgroup": status.Cgroup, "guard": status.Guard, "version": control.Version, "enforcing": false, "ready": false, "warnings": status.Warnings,
-		})
+	line, err := status.JSON()
+	if err == nil {
+		_, err = w.Write(append(line, '\n'))
 	}
-	return json.NewEncoder(w).Encode(status)
+	return err
 }
 
-func readStatus(entry registry.Entry, isBrief bool) (*control.Status, error) {
-	reply, err := control.Call(entry, control.Request{Op: control.OpStatus, Brief: isBrief})
+func askStatus(entry registry.Entry, asJSON bool) (*control.Status, error) {
+	if asJSON {
+		return control.ReadFullStatus(entry)
+	}
+	reply, err := control.Call(entry, control.Request{Op: control.OpStatus, Brief: true})
+	return reply.Status, err
+}
+
+func readStatus(entry registry.Entry, asJSON bool) (*control.Status, error) {
+	status, err := askStatus(entry, asJSON)
 	stopped, isStopped := errors.AsType[*control.StoppedError](err)
 	if (isStopped || errors.Is(err, control.ErrNoDaemon)) && os.Geteuid() == 0 {
-		if reply.Status, err = registry.Inspect(entry.Name); err == nil && isStopped {
-			reply.Status.Stopped = true
-			reply.Status.Warnings = append(reply.Status.Warnings, stopped.Error())
+		if status, err = registry.Inspect(entry.Name); err == nil && isStopped {
+			status.Stopped = true
+			status.Warnings = append(status.Warnings, stopped.Error())
 		}
 	}
 	if err != nil && isStopped || errors.Is(err, loader.ErrNotPinned) || errors.Is(err, control.ErrNoDaemon) {
 		return unknownStatus(entry, err), nil
 	}
-	return reply.Status, err
+	return status, err
 }
 
 // markChangedOriginals compares the files of which a run holds copies. The agent can change

@@ -3,6 +3,8 @@
 package control
 
 import (
+	"bufio"
+	"encoding/json"
 	"errors"
 	"net"
 	"os"
@@ -19,7 +21,11 @@ func (p socketPath) String() string { return "test" }
 func (p socketPath) Socket() string { return string(p) }
 func (socketPath) Restart() string  { return "restart" }
 
-// echoHandler refuses OpStop, and answers all else with the request's rules.
+func sampleStatus() *Status {
+	return &Status{Cgroup: "a.slice", Hooks: []string{"connect4"}, Policy: &PolicyStatus{Allow: []Sourced{{Value: "a.test", Source: "}\n"}}}}
+}
+
+// echoHandler refuses OpStop, gives a status, and answers all else with the request's rules.
 type echoHandler struct{}
 
 func (echoHandler) Authorize(peer Peer, request Request) error {
@@ -30,6 +36,9 @@ func (echoHandler) Authorize(peer Peer, request Request) error {
 }
 
 func (echoHandler) Handle(_ Peer, request Request) (Reply, error) {
+	if request.Op == OpStatus {
+		return Reply{Status: sampleStatus()}, nil
+	}
 	return Reply{Lines: request.Rules}, nil
 }
 
@@ -69,6 +78,46 @@ func TestARequestIsAuthorizedAndAnswered(t *testing.T) {
 	if _, err := Call(guard, Request{Op: OpFile}); !errors.Is(err, ErrNoDaemon) {
 		t.Errorf("got %v", err)
 	}
+}
+
+func TestAFullStatusPrintsAsIfItHadBeenDecoded(t *testing.T) {
+	want, _ := json.Marshal(sampleStatus())
+	current, _ := serve(t, new(Followers))
+	for name, guard := range map[string]socketPath{"this release": current, "an earlier one": replyOnce(t, `{"Status":`+string(want)+"}\n")} {
+		status, err := ReadFullStatus(guard)
+		if err != nil {
+			t.Fatalf("%s: %v", name, err)
+		}
+		if got, err := status.JSON(); string(got) != string(want) {
+			t.Errorf("%s: got %s, %v; want %s", name, got, err, want)
+		}
+	}
+}
+
+func TestAStatusThatIsCutShortIsAnError(t *testing.T) {
+	for _, policy := range []string{"", `{"allow":[{"value":"a.test"}`} {
+		if status, err := ReadFullStatus(replyOnce(t, `{"Status":{}}`+"\n"+policy)); !errors.Is(err, ErrNoDaemon) {
+			t.Errorf("after %q: got %+v, %v", policy, status, err)
+		}
+	}
+}
+
+// replyOnce answers one request with these bytes.
+func replyOnce(t *testing.T, reply string) socketPath {
+	path := filepath.Join(t.TempDir(), "s")
+	listener, err := net.Listen("unix", path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { listener.Close() })
+	go func() {
+		if conn, err := listener.Accept(); err == nil {
+			_, _ = bufio.NewReader(conn).ReadString('\n')
+			_, _ = conn.Write([]byte(reply))
+			conn.Close()
+		}
+	}()
+	return socketPath(path)
 }
 
 func TestAChangeWaitsForItsFollowers(t *testing.T) {

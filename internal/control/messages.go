@@ -71,6 +71,8 @@ type Request struct {
 	// took from the flags and the temporary rules returns.
 	Undo    uint64   `json:",omitempty"`
 	Relayed *Relayed `json:",omitempty"` // OpRelayed
+	// PolicyApart, for OpStatus, asks for Status.Policy on a line of its own after the reply.
+	PolicyApart bool `json:",omitempty"`
 }
 
 // Edits is what a guard must know of any number of edits besides the file's new content.

@@ -154,18 +154,24 @@ func (s *Server) answer(conn *net.UnixConn, peer Peer, request Request) {
 	if s.closing.Err() != nil { // a change that is in force must be answered, however long it took
 		_ = conn.SetDeadline(time.Now().Add(farewell))
 	}
-	if send(conn, reply, err); reply.Sent != nil {
+	var sequels []any
+	if request.PolicyApart && reply.Status != nil {
+		sequels, reply.Status.Policy = []any{reply.Status.Policy}, nil
+	}
+	if send(conn, reply, err, sequels...); reply.Sent != nil {
 		reply.Sent()
 	}
 }
 
-// send writes the reply, and closes the connection.
-func send(conn *net.UnixConn, reply Reply, err error) {
+// send writes the reply and what follows it, a line each, and closes the connection.
+func send(conn *net.UnixConn, reply Reply, err error, sequels ...any) {
 	defer conn.Close()
 	if err != nil {
 		reply.Error = err.Error()
 	}
-	_ = json.NewEncoder(conn).Encode(reply) // the client may have left
+	for _, message := range append([]any{reply}, sequels...) {
+		_ = json.NewEncoder(conn).Encode(message) // the client may have left
+	}
 }
 
 func (s *Server) follow(conn *net.UnixConn, all bool) {

@@ -44,6 +44,8 @@ type Status struct {
 
 	Daemon *DaemonStatus `json:"daemon,omitempty"`
 	Policy *PolicyStatus `json:"policy,omitempty"`
+	// encodedPolicy takes the place of Policy in a status from ReadFullStatus.
+	encodedPolicy []byte
 }
 
 // MarkStale records that a file no longer holds what is in force, with a sentence that says so.

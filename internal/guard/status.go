@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/egressd/egressd/internal/control"
@@ -38,9 +39,11 @@ func (g *Guard) status(isBrief bool) (*control.Status, error) {
 		Questions: len(g.prompts.Questions()),
 	}
 	status.Guard, status.Version = cmp.Or(g.options.Name, g.entry.Name), control.Version
+	var hashing sync.WaitGroup
 	if !isBrief {
-		status.PolicyHash = p.Hash()
+		hashing.Go(func() { status.PolicyHash = p.Hash() })
 	}
+	defer hashing.Wait()
 	for _, path := range loaded.Stale() {
 		status.MarkStale(path + " has changed since it was read, and the change is not loaded: run `" + g.reloadCommand() + "`")
 	}
