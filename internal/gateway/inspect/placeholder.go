@@ -11,11 +11,18 @@ import (
 // "github_pat_", "sk-proj-", "sk-ant-api03-", "xoxb-".
 var tokenPrefix = regexp.MustCompile(`^(sk-ant-[a-z]+[0-9]+-|sk-(proj|svcacct|admin)-|github_pat_|[a-z]{2,6}[-_])`)
 
+// minTokenBody is the least that follows the prefix of a real token.
+const minTokenBody = 20
+
 // keptPrefix is how many of a value's first bytes its placeholder repeats. A few are kept even
 // where they are not a known prefix: a stream can then pass them without waiting to see whether
 // the rest of the value follows.
 func keptPrefix(value string) int {
-	return max(min(len(tokenPrefix.FindString(value)), len(value)/3), min(4, len(value)/8))
+	prefix := len(tokenPrefix.FindString(value))
+	if len(value)-prefix < minTokenBody { // it could be the first word of a password
+		prefix = 0
+	}
+	return max(min(prefix, len(value)/3), min(4, len(value)/8))
 }
 
 // placeholder returns a stand-in with the length, prefix and punctuation of value. The rest depends
