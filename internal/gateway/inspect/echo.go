@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"net/textproto"
 	"net/url"
 	"slices"
 	"strings"
@@ -75,8 +76,9 @@ func spellings(value string) []string {
 	quoted, _ := json.Marshal(value)
 	inJSON := string(quoted[1 : len(quoted)-1])
 	all := []string{
-		value, strings.ToLower(value), strings.ToUpper(value), url.QueryEscape(value), url.PathEscape(value),
-		inJSON, strings.ReplaceAll(inJSON, "/", `\/`), fmt.Sprintf("%x", value), fmt.Sprintf("%X", value),
+		value, strings.ToLower(value), strings.ToUpper(value), textproto.CanonicalMIMEHeaderKey(value),
+		url.QueryEscape(value), url.PathEscape(value), inJSON, strings.ReplaceAll(inJSON, "/", `\/`),
+		fmt.Sprintf("%x", value), fmt.Sprintf("%X", value),
 	}
 	for _, encoding := range []*base64.Encoding{base64.StdEncoding, base64.URLEncoding} {
 		// In base64 the value may start at any of three offsets. The first spelling has it at the

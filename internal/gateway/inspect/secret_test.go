@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"net/textproto"
 	"net/url"
 	"os"
 	"regexp"
@@ -39,7 +40,8 @@ func TestPlaceholderHasTheShapeOfItsValue(t *testing.T) {
 		"AKIAMADEUPMADEUP2345":                        `AK[A-Z0-9]{18}`,
 		"123e4567-e89b-12d3-a456-426614174000":        `[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`,
 		"eyJhbGciOiJub25lIn0.eyJzdWIiOiJ4In0.c2ln":    `eyJh\w{15}\.\w{15}\.\w{4}`,
-		"hunter2": `\w{7}`,
+		"hunter2":               `\w{7}`,
+		"hunter-made-up-phrase": `hu[A-Za-z0-9]{19}`,
 	} {
 		got := newSecret(t, value).Placeholder
 		if !regexp.MustCompile("^"+shape+"$").MatchString(got) || strings.Contains(got, value[len(value)-4:]) {
@@ -88,7 +90,7 @@ func TestEveryEchoIsScrubbedWhereverItIsCut(t *testing.T) {
 		quoted, _ := json.Marshal(value)
 		for _, spelling := range []string{
 			value, url.QueryEscape(value), string(quoted), base64Of(value), base64Of("x:" + value), base64Of("abc:" + value + "..."),
-			fmt.Sprintf("%X", value),
+			fmt.Sprintf("%X", value), textproto.CanonicalMIMEHeaderKey(value),
 		} {
 			text := "before " + spelling + " between " + spelling
 			for size := 1; size <= len(text); size++ {

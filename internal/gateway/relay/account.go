@@ -85,14 +85,27 @@ func (a *account) Pause() {
 }
 
 // holdWhenFree is Hold for memory that a response can wait for, while others finish and free theirs.
-func (a *account) holdWhenFree(bytes int) {
-	const limit = (softBudget + hardBudget) / 2
-	for since := clock(); a != nil && a.relay.budget.spent.Load()+int64(bytes) > limit; time.Sleep(budgetPoll) {
-		if a.ending.Load() || clock()-since > stalledPatience {
-			break
+// It goes near the hard budget only after a first wait, and reports false after a second.
+func (a *account) holdWhenFree(bytes int) bool {
+	for _, limit := range []int{(softBudget + hardBudget) / 2, hardBudget} {
+		for since := clock(); clock()-since < stalledPatience && !a.ending.Load(); time.Sleep(budgetPoll) {
+			if a.holdWithin(limit, bytes) {
+				return true
+			}
 		}
 	}
-	a.Hold(bytes)
+	return false
+}
+
+func (a *account) holdWithin(limit, bytes int) bool {
+	budget := &a.relay.budget
+	budget.claiming.Lock()
+	defer budget.claiming.Unlock()
+	fits := int(budget.spent.Load())+bytes <= limit
+	if fits {
+		a.Hold(bytes)
+	}
+	return fits
 }
 
 // settle gives back all that is held, and ignores what is declared later.

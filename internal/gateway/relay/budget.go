@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -45,6 +46,7 @@ type budget struct {
 	shedding atomic.Bool
 	lastShed time.Duration // by clock, or zero; guarded by shedding
 	turn     chan struct{} // held by the first of those that wait for room
+	claiming sync.Mutex    // keeps two responses from taking the same free memory
 }
 
 func (r *Relay) isOverspent() bool { return r.budget.spent.Load() > hardBudget }

@@ -8,8 +8,11 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 
+	"github.com/egressd/egressd/internal/gateway/inspect"
 	"github.com/egressd/egressd/tests/lab"
 )
 
@@ -125,4 +128,22 @@ func TestEvictedIdleConnectionEndsInGoodOrder(t *testing.T) {
 	r.relay.evict(mostExpendable)
 	client.expect(ok)
 	client.expectEnd(nil)
+}
+
+func TestDecodersStayWithinTheBudget(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		relay, cost := &Relay{}, inspect.Coding("zstd").Cost()
+		var waiting sync.WaitGroup
+		var admitted atomic.Int32
+		for range 20 {
+			waiting.Go(func() {
+				if (&account{relay: relay}).holdWhenFree(cost) {
+					admitted.Add(1)
+				}
+			})
+		}
+		if waiting.Wait(); int(admitted.Load()) != hardBudget/cost || relay.isOverspent() {
+			t.Errorf("%d decoders hold %d bytes", admitted.Load(), relay.budget.spent.Load())
+		}
+	})
 }

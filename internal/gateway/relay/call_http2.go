@@ -44,7 +44,7 @@ func (c *http2Call) sendHead(r *streamRequest) error {
 		h2.Field{Name: ":authority", Value: r.head.Authority}, h2.Field{Name: ":method", Value: r.Method},
 		h2.Field{Name: ":path", Value: r.head.Path}, h2.Field{Name: ":scheme", Value: "https"})
 	for _, field := range r.Header {
-		fields = append(fields, h2.Field{Name: field.Name, Value: field.Value})
+		fields = append(fields, h2.Field{Name: field.Name, Value: field.Value, Sensitive: r.sensitive[field.Name]})
 	}
 	return c.stream.WriteHead(fields, !r.HasBody)
 }

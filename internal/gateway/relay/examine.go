@@ -37,7 +37,10 @@ func (s *session) clear(ctx context.Context, m *Message, presented authority) *C
 	for _, field := range m.Header {
 		value, keep := inspect.ReadableOffer(field.Name, field.Value)
 		if s.isInspected() { // only then has the relay itself verified the server
-			value = c.Secrets.Reveal(field.Name, value)
+			if revealed := c.Secrets.Reveal(field.Name, value); revealed != value {
+				value = revealed
+				m.markSensitive(field.Name)
+			}
 		}
 		if keep {
 			kept = append(kept, policy.Field{Name: field.Name, Value: value})
@@ -45,6 +48,15 @@ func (s *session) clear(ctx context.Context, m *Message, presented authority) *C
 	}
 	m.Header = kept
 	return &c
+}
+
+// markSensitive keeps a field out of HPACK's table, where the size of a later request would confirm
+// a guess at its value.
+func (m *Message) markSensitive(name string) {
+	if m.sensitive == nil {
+		m.sensitive = map[string]bool{}
+	}
+	m.sensitive[name] = true
 }
 
 // checkAuthority refuses what a server could hand to another tenant, or take for a credential.

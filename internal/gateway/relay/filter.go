@@ -13,7 +13,10 @@ import (
 // maxObserved is the limit on a response body that Clearance.Observe must see.
 const maxObserved = 4 << 20
 
-var errTooLargeToObserve = errors.New("the response is too large to check")
+var (
+	errTooLargeToObserve = errors.New("the response is too large to check")
+	errNoRoomToDecode    = errors.New("there is no memory to decode the response")
+)
 
 // filter returns c if the response must be read before the client gets it.
 func (c *Clearance) filter() *Clearance {
@@ -28,7 +31,9 @@ func (c *Clearance) readsBody() bool { return c.Secrets != nil || c.Observe != n
 // copyBody sends a response's body on, in any protocol: decoded, observed and without echoes.
 func (c *Clearance) copyBody(w io.Writer, body io.Reader, status int, coding inspect.Coding) error {
 	if cost := coding.Cost(); cost > 0 {
-		c.memory.holdWhenFree(cost)
+		if !c.memory.holdWhenFree(cost) {
+			return errNoRoomToDecode
+		}
 		defer c.memory.Hold(-cost)
 	}
 	if c.Observe != nil {

@@ -145,7 +145,7 @@ func (c *Clearance) appendFields(to, from []h2.Field, coding inspect.Coding) []h
 		case h2.IsHopByHop(name), c.DropCookies && name == "set-cookie":
 		case coding != "" && (name == "content-encoding" || name == "content-length"):
 		default:
-			to = append(to, h2.Field{Name: name, Value: c.Secrets.Conceal(field.Value)})
+			to = append(to, h2.Field{Name: name, Value: c.Secrets.Conceal(field.Value), Sensitive: field.Sensitive})
 		}
 	}
 	return to

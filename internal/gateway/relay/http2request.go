@@ -64,8 +64,11 @@ func (s *session) serveStream(client *h2.Stream, head *h2.Request) {
 		return
 	}
 	s.tally.turnTo(s.hello)
-	switch err := s.multiplexer.forward(r); {
+	err := s.multiplexer.forward(r)
+	switch code, isReset := errors.AsType[h2.ResetError](err); {
 	case err == nil:
+	case isReset:
+		client.Reset(http2.ErrCode(code)) // such as HTTP_1_1_REQUIRED, on which a client tries that
 	case errors.Is(err, h2.ErrRefused):
 		client.Reset(http2.ErrCodeRefusedStream) // the client may send it again
 	case isUnverified(err):
@@ -109,6 +112,9 @@ func (s *session) readStreamFields(r *streamRequest) error {
 		}
 		if body.note(f, value); f == loginField && isConnectionLogin(value) {
 			s.inflight.tie()
+		}
+		if field.Sensitive {
+			r.markSensitive(field.Name)
 		}
 		switch trimmed := strings.Trim(field.Value, " \t"); {
 		case f == hostField:

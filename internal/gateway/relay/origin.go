@@ -42,6 +42,8 @@ type Message struct {
 	Header []policy.Field
 	// Body has no chunk framing. If Examine reads from it, it must set Clearance.Body.
 	Body io.Reader
+
+	sensitive map[string]bool // by the field's name
 }
 
 // Clearance is the answer for a Message. The zero value refuses.

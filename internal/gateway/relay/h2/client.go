@@ -67,7 +67,7 @@ func (s *Stream) open() error {
 		s.fail(ErrRefused)
 		return ErrRefused
 	}
-	s.id = (c.lastID + 1) | 1
+	s.id, s.framesBefore = (c.lastID+1)|1, c.frames
 	c.streams[s.id], c.lastID, c.draining = s, s.id, s.id >= lastUsableID
 	return nil
 }
@@ -77,8 +77,17 @@ func (c *Conn) drain(last uint32) {
 	c.draining = true
 	for id, s := range c.streams {
 		if id > last {
-			s.fail(ErrRefused)
+			s.refuse()
 		}
+	}
+}
+
+// refuse follows the peer's word that it has not acted on a request. A response proves that wrong.
+func (s *Stream) refuse() {
+	if s.gotHead {
+		s.fail(ErrCut)
+	} else {
+		s.fail(ErrRefused)
 	}
 }
 
@@ -111,9 +120,13 @@ func (s *Stream) ReadResponse() (Response, error) {
 }
 
 // Close cancels a client's stream unless it is complete, and frees its place. Its reader must have returned.
+// A connection that has been silent since the request may be dead, so it gets no more.
 func (s *Stream) Close() {
 	s.conn.mu.Lock()
 	defer s.conn.mu.Unlock()
+	if s.id != 0 && s.conn.frames == s.framesBefore {
+		s.conn.draining = true
+	}
 	s.release(http2.ErrCodeCancel)
 	s.conn.reserved--
 }

@@ -28,6 +28,8 @@ func TestOnlyAnEndedResponseIsComplete(t *testing.T) {
 	}{
 		"reset":           {func(p *peer) { _ = p.WriteRSTStream(1, http2.ErrCodeNo) }, ErrCut},
 		"refused late":    {func(p *peer) { _ = p.WriteRSTStream(1, http2.ErrCodeRefusedStream) }, ErrCut},
+		"ignored late":    {func(p *peer) { _ = p.WriteGoAway(0, http2.ErrCodeInternal, nil) }, ErrCut},
+		"cancelled":       {func(p *peer) { _ = p.WriteRSTStream(1, http2.ErrCodeCancel) }, ResetError(http2.ErrCodeCancel)},
 		"closed":          {func(p *peer) { p.conn.Close() }, ErrCut},
 		"ended and reset": {func(p *peer) { _ = p.WriteData(1, true, nil); _ = p.WriteRSTStream(1, http2.ErrCodeNo) }, nil},
 		"trailers":        {func(p *peer) { _ = p.head(1, true, "a", "b"); p.conn.Close() }, nil},
@@ -68,6 +70,23 @@ func TestClientKeepsToTheServersLimitAndItsGoodbye(t *testing.T) {
 			t.Error("a stream was reserved after GOAWAY")
 		}
 	})
+}
+
+func TestSilentConnectionGetsNoMoreRequests(t *testing.T) {
+	for _, isSilent := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			p, c := newServer(t, &Allowance{})
+			s := start(t, p, c)
+			if !isSilent {
+				_ = p.WritePing(false, [8]byte{})
+				synctest.Wait()
+			}
+			s.Close()
+			if _, usable := c.State(); usable == isSilent {
+				t.Errorf("silent: %v, usable: %v", isSilent, usable)
+			}
+		})
+	}
 }
 
 func TestResponsesShareTheAllowance(t *testing.T) {

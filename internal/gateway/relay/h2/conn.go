@@ -46,6 +46,13 @@ var (
 	ErrRetired error = http2.ConnectionError(http2.ErrCodeNo)
 )
 
+// ResetError is an ErrCut with the code that the peer gave.
+type ResetError http2.ErrCode
+
+func (e ResetError) Error() string { return "the peer reset the stream: " + http2.ErrCode(e).String() }
+
+func (ResetError) Unwrap() error { return ErrCut }
+
 // Memory is told of the bytes that are taken, and with a negative number of those given back.
 // Hold must not block.
 type Memory interface{ Hold(bytes int) }
@@ -84,7 +91,8 @@ type Conn struct {
 	peerWindow  int // what each stream may send at first
 	peerStreams int
 
-	received int // since the connection's window was last renewed
+	received int    // since the connection's window was last renewed
+	frames   uint64 // how many the peer has sent
 }
 
 // limits is what one role lets its peer send.

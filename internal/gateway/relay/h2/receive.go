@@ -54,7 +54,7 @@ func (c *Conn) handle(header http2.FrameHeader, frame http2.Frame, err error) er
 	if !c.isSettled() && (header.Type != http2.FrameSettings || header.Flags.Has(http2.FlagSettingsAck)) {
 		return errProtocol
 	}
-	if err == nil {
+	if c.frames++; err == nil {
 		err = c.dispatch(frame)
 	}
 	fault, isOfStream := errors.AsType[http2.StreamError](err)
@@ -85,10 +85,13 @@ func (c *Conn) dispatch(frame http2.Frame) error {
 		return c.receiveWindow(f)
 	case *http2.RSTStreamFrame:
 		return c.onStream(f.StreamID, func(s *Stream) error {
-			if f.ErrCode == http2.ErrCodeRefusedStream && !s.gotHead {
-				s.fail(ErrRefused)
-			} else {
+			switch f.ErrCode {
+			case http2.ErrCodeRefusedStream:
+				s.refuse()
+			case http2.ErrCodeNo: // passed on, this code could make a cut response look whole
 				s.fail(ErrCut)
+			default:
+				s.fail(ResetError(f.ErrCode))
 			}
 			return nil
 		})

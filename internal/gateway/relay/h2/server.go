@@ -15,6 +15,9 @@ const (
 	workerCost = 18 << 10
 	// workerPatience is how long one waits for another request.
 	workerPatience = 100 * time.Millisecond
+	// lingerPatience is how long the handler of a complete stream may outlive its connection. It may
+	// still be passing on the end of an upload.
+	lingerPatience = 30 * time.Second
 )
 
 // A client is on loopback, so small windows do not slow its uploads.
@@ -35,9 +38,9 @@ type Request struct {
 type Handler func(*Stream, *Request)
 
 type server struct {
-	handler  Handler
-	handlers int      // those that have not returned, whether or not their streams are open
-	jobs     chan job // for the workers that have none
+	handler Handler
+	running map[*Stream]struct{} // the streams whose handlers have not returned, open or not
+	jobs    chan job             // for the workers that have none
 }
 
 type job struct {
@@ -61,15 +64,24 @@ func ReadPreface(r io.Reader) error {
 // every handler has returned.
 func Serve(t Transport, allowance *Allowance, handler Handler) error {
 	c := newConn(t, serverLimits, allowance, "", http2.Setting{ID: http2.SettingMaxConcurrentStreams, Val: MaxStreams})
-	c.server = &server{handler: handler, jobs: make(chan job)}
+	c.server = &server{handler: handler, running: map[*Stream]struct{}{}, jobs: make(chan job)}
 	err := c.run()
 	close(c.server.jobs)
+	defer time.AfterFunc(lingerPatience, c.cutRunning).Stop()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for c.server.handlers > 0 {
+	for len(c.server.running) > 0 {
 		c.changed.Wait()
 	}
 	return err
+}
+
+func (c *Conn) cutRunning() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for s := range c.server.running {
+		s.fail(ErrCut)
+	}
 }
 
 // IsFault reports whether a connection ended with a GOAWAY, as when the peer broke the protocol.
@@ -92,7 +104,7 @@ func (c *Conn) accept(f *http2.MetaHeadersFrame) error {
 		return streamFault(http2.ErrCodeRefusedStream)
 	}
 	// A stream that was reset keeps its place until its handler returns, so resets buy no extra work.
-	for c.server.handlers >= MaxStreams {
+	for len(c.server.running) >= MaxStreams {
 		c.changed.Wait()
 	}
 	s := c.newStream(c.transport)
@@ -102,7 +114,7 @@ func (c *Conn) accept(f *http2.MetaHeadersFrame) error {
 	}
 	s.holdFields(f.Fields)
 	c.streams[s.id], c.lastID = s, s.id
-	c.server.handlers++
+	c.server.running[s] = struct{}{}
 	select {
 	case c.server.jobs <- job{s, request}:
 	default:
@@ -131,7 +143,7 @@ func (c *Conn) serve(s *Stream, request *Request) {
 	c.server.handler(s, request)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.server.handlers--
+	delete(c.server.running, s)
 	if s.sentEnd {
 		s.release(http2.ErrCodeNo) // asks the client to stop an upload, and keep the response
 	} else {

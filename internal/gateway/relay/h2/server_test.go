@@ -189,3 +189,22 @@ func FuzzServe(f *testing.F) {
 		})
 	})
 }
+
+func TestHandlerOutlivesItsConnectionOnlySoLong(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var returned atomic.Bool
+		p := newClient(t, func(s *Stream, request *Request) {
+			_ = s.WriteHead([]Field{{Name: ":status", Value: "200"}}, true)
+			stall(s, request)
+			returned.Store(true)
+		})
+		_ = p.request(1, true)
+		synctest.Wait()
+		p.conn.Close()
+		for _, want := range []bool{false, true} {
+			if time.Sleep(lingerPatience * 2 / 3); returned.Load() != want {
+				t.Errorf("returned: %v", !want)
+			}
+		}
+	})
+}

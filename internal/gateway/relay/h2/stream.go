@@ -24,6 +24,8 @@ type Stream struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 	onCut  func()
+	// framesBefore is the count of the connection's frames when a client sent the head.
+	framesBefore uint64
 
 	arrived         sync.Cond
 	gotHead, gotEnd bool
