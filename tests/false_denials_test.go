@@ -153,5 +153,8 @@ func TestARefusedNameIsNotReportedAgainWithASearchSuffix(t *testing.T) {
 	l := lab.New(t)
 	l.Write("/etc/resolv.conf", "nameserver "+lab.Resolver.String()+"\nsearch home.test\n")
 	wantSilentOn(t, l.Egressd("run", "--", "curl", "https://a.example.com").Exits(6).Says("refused 1 attempt"), "home.test")
+	for _, name := range []string{"a.example.com", "db.staging"} {
+		wantSilentOn(t, l.Egressd("run", "--deny", name, "--", "curl", "https://"+name).Exits(6).Says("refused 1 attempt"), "home.test")
+	}
 	l.Egressd("run", "--", "curl", "https://db.staging").Exits(6).Says("allow db.staging.home.test") // it may be short for that
 }

@@ -70,8 +70,10 @@ func (g *Gateway) Judge(q dns.Query) dns.Ruling {
 
 func (g *Gateway) reportLookup(q dns.Query, target policy.Target, decision policy.Decision, who loader.Process) {
 	filter, outcome := g.set.filter, int(decision.Reason)
-	// A resolver goes on to its search list when a name is refused. Only the public name was meant.
-	if decision.Verdict == policy.Deny && policy.IsWholeName(q.Bare) && filter.WasAttempted(q.Bare, who.PID, outcome) {
+	// A resolver goes on to its search list when a name is refused. If that name is public, or a
+	// deny rule has it, it was not short for another.
+	if decision.Verdict == policy.Deny && q.Bare != "" && (filter.WasAttempted(q.Bare, who.PID, int(policy.ReasonDeny)) ||
+		policy.IsWholeName(q.Bare) && filter.WasAttempted(q.Bare, who.PID, outcome)) {
 		return
 	}
 	if filter.IsNewAttempt(q, who.PID, outcome) {
