@@ -13,6 +13,7 @@ func TestWhyTellsAnUnprivilegedAgentOfItsOwnGuard(t *testing.T) {
 	guard, other := l.Attach(""), l.Cgroup("other.slice").Attach("")
 	agent := guard.As(lab.Nobody)
 	agent.Run("egressd", "why").OK().Says("nothing")
+	guard.Control("doctor").OK()
 	curl(agent, "https://wanted.test").Fails()
 	curl(agent, "http://"+lab.LinkLocal4.String()).Fails()
 	curl(other.Cgroup, "https://theirs.test").Fails()
@@ -22,8 +23,8 @@ func TestWhyTellsAnUnprivilegedAgentOfItsOwnGuard(t *testing.T) {
 		told = agent.Run("egressd", "why").OK().Says("wanted.test, from curl, 1 attempt", "allow --cgroup agent.slice wanted.test").Stdout
 		return strings.Contains(told, "link-local")
 	})
-	if strings.Contains(told, "theirs") {
-		t.Errorf("another guard's refusal is in\n%s", told)
+	if strings.Contains(told, "theirs") || strings.Contains(told, "egressd-doctor") {
+		t.Errorf("a refusal that is not the agent's is in\n%s", told)
 	}
 	// Without the binary, as in a container, any DNS client can ask.
 	agent.Run("dig", "+short", "TXT", "why.egressd.invalid").OK().Says("wanted.test")

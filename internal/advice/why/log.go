@@ -33,9 +33,9 @@ type Log struct {
 	latest []event.Event // newest first
 }
 
-// Add keeps e, unless it passed or is quiet.
+// Add keeps e, unless it passed, is quiet, or was a probe of doctor's.
 func (l *Log) Add(e event.Event) {
-	if !e.Refused() || e.Quiet {
+	if !e.Refused() || e.Quiet || e.Comm == event.ProbeName {
 		return
 	}
 	e = e.Complete()
