@@ -50,11 +50,19 @@ func TestTrustIsForOneUserAndOnePath(t *testing.T) {
 	m.alice.types(`test -z "$(find /var/lib/egressd/trust -writable -o -user alice)"; egressd run -- curl -fsS https://project.test`).OK()
 }
 
+func TestTrustAddsNoRuleThatTheManagedPolicyWouldIgnore(t *testing.T) {
+	m := newMemberLab(t)
+	m.Write(managedFile, "managed_only = true\n")
+	m.alice.types("egressd trust --allow project.test").Exits(2).Says(managedFile)
+	m.alice.types("test ! -e egressd.toml && egressd trust --deny project.test && cat egressd.toml").OK().Says("project.test")
+}
+
 func TestTrustShowsWhatChangedAndReachesARunningAgent(t *testing.T) {
 	m := newMemberLab(t)
 	run := m.alice.keepsRunning("", "project.test")
 	m.alice.types(projectList + "egressd trust").OK().Says("app: + allow project.test")
 	run.Wait().OK()
+	m.Egressd("tail", "--all", "--json", "--no-follow").OK().Says(`"by":"alice"`)
 
 	// A rule that the user adds must not bring the agent's own edit in with it.
 	m.alice.types(`echo 'mode = "off"' >>egressd.toml; egressd trust --allow other.test; cat egressd.toml`).OK().Says("differs", "# The team's own.", "other.test")

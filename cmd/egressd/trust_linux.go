@@ -70,7 +70,9 @@ func (f *trustFlags) run(cmd *cobra.Command, args []string) error {
 	case f.forget:
 		err = p.forget(cmd)
 	case len(changes) > 0:
-		err = p.add(cmd, changes)
+		if err = checkManaged(config.DefaultPath, changes); err == nil {
+			err = p.add(cmd, changes)
+		}
 	default:
 		p.path = cmp.Or(p.nearest, p.path)
 		err = p.trust(cmd)

@@ -156,7 +156,7 @@ func (p project) reloadRuns(cmd *cobra.Command) error {
 		if owner, found := guard.Owner(); !found || owner.UID != p.user.uid() || owner.Project != p.path {
 			continue
 		}
-		reply, err := guard.Insist(control.Request{Op: control.OpReload})
+		reply, err := guard.Insist(control.Request{Op: control.OpReload, By: author()})
 		if errors.Is(err, control.ErrNoDaemon) {
 			continue // its command has ended
 		}
