@@ -37,7 +37,7 @@ func (l *liveExplainer) explain(cmd *cobra.Command, targets []string) (_ []expla
 	case errors.Is(err, errNoGuard):
 		return nil, false, nil
 	case guard.Name == "" || errors.Is(err, control.ErrNoDaemon) || errors.Is(err, fs.ErrPermission):
-		tell(cmd.ErrOrStderr(), "%v; this answer is from the default policy file instead", err)
+		tell(cmd.ErrOrStderr(), "%v; this answer is from the policy files instead", err)
 		return nil, false, nil
 	}
 	aim := new(aims).of(event.Event{Cgroup: guard.Name})

@@ -64,7 +64,7 @@ func (r *report) services(kernel *loader.Guard, group cgroup.Group) {
 	}
 	if len(refused) > 0 && kernel.Level() == loader.CgroupOnly {
 		r.add("unix-sockets", Warn, "a process that `egressd run` did not start can, through a symbolic link, reach "+strings.Join(refused, ", "),
-			"start the agent with `egressd run --cgroup "+group.Name+" -- COMMAND`")
+			"start the agent with `egressd run --cgroup "+group.Name+" -- COMMAND`, or in a container that mounts none of them")
 	}
 }
 
