@@ -131,8 +131,9 @@ func TestAMemberGetsNoneOfRootsRights(t *testing.T) {
 	}
 	m.alice.types("test ! -e ran").OK()
 
-	m.Write("/etc/egressd/managed.toml", "managed_only = true\n")
-	m.alice.types("egressd trust --allow secret.test; egressd run --mode off --allow secret.test -- curl -fsS https://secret.test").Exits(6)
+	m.alice.types("egressd trust --allow secret.test").OK()
+	m.Write(managedFile, "managed_only = true\n")
+	m.alice.types("egressd run --mode off --allow secret.test -- curl -fsS https://secret.test").Exits(6)
 	wantUnasked(t, m.Lab, "secret")
 }
 
