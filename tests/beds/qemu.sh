@@ -23,7 +23,8 @@ add_module() {
 boot() {
 	local series=$1 initrd=$2 modules=$3 linux module status
 	shift 3
-	local machine=(qemu-system-x86_64 -cpu max -serial stdio -serial "file:$initrd.status") console=ttyS0 busybox
+	# QEMU 7.2 can leave garbage in the flags after cmpxchg16b, and an interrupt there panics the guest.
+	local machine=(qemu-system-x86_64 -cpu 'max,-cx16' -serial stdio -serial "file:$initrd.status") console=ttyS0 busybox
 	if [ "${BED_ARCH:-amd64}" = arm64 ]; then
 		# The board has one serial port. The status goes out through a second, on PCI.
 		machine=(qemu-system-aarch64 -machine virt -cpu cortex-a72 -serial stdio -chardev "file,id=status,path=$initrd.status" -device 'pci-serial,chardev=status')
