@@ -88,10 +88,7 @@ func TestLockingTakesBackApprovals(t *testing.T) {
 func TestAStoppedDaemonHoldsUpNoCommand(t *testing.T) {
 	l := lab.New(t)
 	guard := l.Attach("")
-	guard.Daemon.Signal(syscall.SIGSTOP)
-	l.Eventually("the stop", func() bool {
-		return regexp.MustCompile(`State:\tT`).MatchString(readText(t, fmt.Sprintf("/proc/%d/status", guard.Daemon.PID)))
-	})
+	guard.Daemon.Suspend()
 	guard.Control("status").Exits(1).Says(fmt.Sprint("kill -CONT ", guard.Daemon.PID))
 	guard.Control("detach").OK()
 	guard.Daemon.Wait().OK()

@@ -203,7 +203,7 @@ func TestACgroupThatIsMadeAgainIsGuardedAgain(t *testing.T) {
 	l := lab.New(t)
 	_, unlisted := echoPair(l)
 	guard := l.Attach(allow("listed.test"))
-	guard.Daemon.Signal(syscall.SIGSTOP)
+	guard.Daemon.Suspend()
 	guard.Destroy()
 	agent := l.Cgroup(guard.Name)
 	// The pins are stale, and a seal must see that.

@@ -23,12 +23,9 @@ func isStopped(t *testing.T, pid int) bool {
 
 func TestAnEditIsInForceWhateverTheDaemonIsDoing(t *testing.T) {
 	for name, disturb := range map[string]func(*testing.T, *lab.Lab, *lab.Guard){
-		"suspended": func(t *testing.T, l *lab.Lab, g *lab.Guard) {
-			g.Daemon.Signal(syscall.SIGSTOP)
-			l.Eventually("the stop", func() bool { return isStopped(t, g.Daemon.PID) })
-		},
-		"ended":  func(_ *testing.T, _ *lab.Lab, g *lab.Guard) { g.Daemon.Stop(syscall.SIGTERM) },
-		"killed": func(_ *testing.T, _ *lab.Lab, g *lab.Guard) { g.Daemon.Stop(syscall.SIGKILL) },
+		"suspended": func(_ *testing.T, _ *lab.Lab, g *lab.Guard) { g.Daemon.Suspend() },
+		"ended":     func(_ *testing.T, _ *lab.Lab, g *lab.Guard) { g.Daemon.Stop(syscall.SIGTERM) },
+		"killed":    func(_ *testing.T, _ *lab.Lab, g *lab.Guard) { g.Daemon.Stop(syscall.SIGKILL) },
 		"starting": func(_ *testing.T, l *lab.Lab, g *lab.Guard) {
 			g.Daemon.Stop(syscall.SIGKILL)
 			l.Outside.Start("egressd", "attach", "--cgroup", g.Name, "--policy", g.File)

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // Process is a running command whose output is being collected.
@@ -71,6 +73,13 @@ func (p *Process) Await(text string) {
 // Signal sends a signal, unless the process has ended.
 func (p *Process) Signal(signal os.Signal) {
 	_ = p.cmd.Process.Signal(signal)
+}
+
+// Suspend sends SIGSTOP and waits until every thread has stopped, which on a busy machine takes a while.
+func (p *Process) Suspend() {
+	p.lab.t.Helper()
+	p.Signal(unix.SIGSTOP)
+	p.lab.must(unix.Waitid(unix.P_PID, p.PID, nil, unix.WSTOPPED, nil))
 }
 
 // Stop sends a signal and waits for the process to end.
