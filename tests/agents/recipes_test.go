@@ -113,6 +113,7 @@ func TestDesktopKeyring(t *testing.T) {
 	d.shell("secret-tool lookup service github").OK().Says("dummy-token")
 	d.shell("sudo egressd run -- secret-tool lookup service github").Fails()
 
+	d.Write("/etc/egressd/policy.toml", "")
 	recipes := d.recipe("Credentials in the desktop keyring")
 	d.save("agent", "#!/bin/sh\necho got $GH_TOKEN")
 	d.shell(recipes[0]).OK().Says("got dummy-token")
