@@ -53,6 +53,7 @@ func TestTrustIsForOneUserAndOnePath(t *testing.T) {
 func TestTrustAddsNoRuleThatTheManagedPolicyWouldIgnore(t *testing.T) {
 	m := newMemberLab(t)
 	m.Write(managedFile, "managed_only = true\n")
+	m.Write(machinePolicy, "allow = [") // which is no reason to refuse a denial
 	m.alice.types("egressd trust --allow project.test").Exits(2).Says(managedFile)
 	m.alice.types("test ! -e egressd.toml && egressd trust --deny project.test && cat egressd.toml").OK().Says("project.test")
 }

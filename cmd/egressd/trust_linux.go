@@ -70,7 +70,8 @@ func (f *trustFlags) run(cmd *cobra.Command, args []string) error {
 	case f.forget:
 		err = p.forget(cmd)
 	case len(changes) > 0:
-		if err = checkManaged(config.DefaultPath, changes); err == nil {
+		// Only the managed file can object to an added rule, so no other is read.
+		if err = checkManaged(os.DevNull, changes); err == nil {
 			err = p.add(cmd, changes)
 		}
 	default:
