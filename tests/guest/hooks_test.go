@@ -195,6 +195,7 @@ func TestACgroupThatIsMadeAgainIsShut(t *testing.T) {
 	}
 	serve(t, unix.SOCK_STREAM, "/tmp/service")
 	check(g.daemon.Process.Signal(unix.SIGSTOP))
+	check(unix.Waitid(unix.P_PID, g.daemon.Process.Pid, nil, unix.WSTOPPED, nil)) // or it could still see the new cgroup
 	for range 2 {
 		remake()
 		g.try("inet stream:/tmp/service", "EPERM EPERM")
